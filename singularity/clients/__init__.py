@@ -1,0 +1,1 @@
+"""Stateless HTTP clients for outside services."""

@@ -1,0 +1,128 @@
+"""One JSON exchange over HTTP, bounded in time and size, with exact numbers.
+
+Its errors tell a request that certainly never left from one whose fate is unknown, because money
+depends on the difference.
+"""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+import requests
+import urllib3
+
+from singularity.system.addresses import is_loopback
+
+MAX_REPLY_BYTES = 16 * 1024 * 1024
+CONNECT_TIMEOUT_SECS = 10.0
+
+T = TypeVar("T")
+_exact_json = msgspec.json.Decoder(float_hook=Decimal)
+
+
+class ServiceError(Exception):
+    """An outside service failed. The message names its host and never the path, which may be secret."""
+
+
+class Unreachable(ServiceError):
+    """No connection was made, so the request had no effect."""
+
+
+class NoAnswer(ServiceError):
+    """The request may have arrived, but no whole answer did."""
+
+
+class BadAnswer(ServiceError):
+    """The service answered with something other than its protocol allows."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    host: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def json(self) -> Any:
+        """The body, with every fraction as a Decimal."""
+        try:
+            return _exact_json.decode(self.body)
+        except (ValueError, RecursionError) as error:
+            raise BadAnswer(f"{self.host} answered HTTP {self.status} with a body that is not JSON") from error
+
+    def parse(self, shape: type[T]) -> T:
+        try:
+            return msgspec.convert(self.json(), shape)
+        except msgspec.ValidationError as error:
+            raise BadAnswer(f"{self.host} answered HTTP {self.status} in an unknown form: {error}") from error
+
+
+class Http:
+    """A service at a base URL. Keeps its connection open, follows no redirect and never retries."""
+
+    def __init__(self, base_url: str, timeout_secs: float = 20.0) -> None:
+        self.base_url = base_url.rstrip("/")
+        self.host = urlsplit(base_url).netloc.rpartition("@")[2]
+        self.timeout_secs = timeout_secs
+        self.session = requests.Session()
+        self.session.trust_env = not is_loopback(base_url)  # a proxy cannot reach our loopback
+        self.session.headers["User-Agent"] = "singularity"
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        json: Any = None,
+        params: Mapping[str, str | int] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout_secs: float | None = None,
+    ) -> Reply:
+        timeout_secs = timeout_secs or self.timeout_secs
+        deadline = time.monotonic() + timeout_secs
+        try:
+            with self.session.request(
+                method,
+                self.base_url + path,
+                json=json,
+                params=params,
+                headers=headers,
+                timeout=(min(CONNECT_TIMEOUT_SECS, timeout_secs), timeout_secs),
+                allow_redirects=False,
+                stream=True,
+            ) as response:
+                return Reply(self.host, response.status_code, response.headers, self._read(response, deadline))
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            # `from None`: the cause's text holds the URL.
+            if _never_connected(error):
+                raise Unreachable(f"cannot connect to {self.host} ({type(error).__name__})") from None
+            raise NoAnswer(f"no answer from {self.host} ({type(error).__name__})") from None
+
+    def _read(self, response: requests.Response, deadline: float) -> bytes:
+        # A socket's timeout is per read, so a dripping server would never meet it.
+        body = bytearray()
+        while chunk := response.raw.read1(65536, decode_content=True):
+            body += chunk
+            if len(body) > MAX_REPLY_BYTES:
+                raise BadAnswer(f"{self.host} answered with more than {MAX_REPLY_BYTES} bytes")
+            if time.monotonic() > deadline:
+                raise NoAnswer(f"{self.host} did not finish its answer in time")
+        response.raw.release_conn()
+        return bytes(body)
+
+
+def _never_connected(error: Exception) -> bool:
+    # requests wraps failures to connect, and only those, in a MaxRetryError; TLS failures come
+    # wrapped too, but may strike after the request has left.
+    cause = error.args[0] if error.args else None
+    if not isinstance(cause, urllib3.exceptions.MaxRetryError):
+        return isinstance(error, ValueError)  # the URL or a header was refused before sending
+    return not isinstance(cause.reason, urllib3.exceptions.SSLError) or "CERTIFICATE" in str(cause.reason)

@@ -1,0 +1,1 @@
+"""Thinking: the loop, its prompts, decisions and tools."""

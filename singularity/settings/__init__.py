@@ -1,0 +1,1 @@
+"""The operator's settings: one validated object, read once and passed in."""

@@ -1,0 +1,1 @@
+"""What to answer and how: admission, allowances, threads, private messages, delivery."""

@@ -1,0 +1,49 @@
+"""Outside programs that the tests use for real, installed once into the user's cache."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "singularity-tests"
+
+
+def _once(name, recipe, install):
+    folder = ROOT / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
+    ROOT.mkdir(parents=True, exist_ok=True)
+    with (ROOT / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "installed").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            install(folder)
+            (folder / "installed").touch()
+    return folder
+
+
+def _run(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+
+
+def python_venv(name, *pip_installs):
+    """The `bin` folder of a venv made by running `pip install` with each list of arguments in turn."""
+
+    def install(folder):
+        _run(sys.executable, "-m", "venv", folder)
+        for arguments in pip_installs:
+            _run(folder / "bin/pip", "install", "--quiet", *arguments)
+
+    return _once(name, (pip_installs, sys.version_info[:2]), install) / "bin"
+
+
+def npm_packages(name, *packages):
+    """A `node_modules` folder that holds the packages."""
+
+    def install(folder):
+        folder.mkdir()
+        _run("npm", "install", "--prefix", folder, "--ignore-scripts", *packages)
+
+    return _once(name, packages, install) / "node_modules"
