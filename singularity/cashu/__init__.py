@@ -1,0 +1,1 @@
+"""The Cashu ecash protocol alone: no network, no database."""

@@ -1,0 +1,89 @@
+"""A mint's keysets (NUT-02): their ids, their fees, and which proofs to spend under those fees."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
+from typing import Annotated
+
+import msgspec
+
+from singularity.cashu.notes import CashuError, Proof, total
+
+MAX_INPUTS = 500  # mints refuse requests of more than about 1,000 notes
+
+
+class Keyset(msgspec.Struct, frozen=True):
+    id: str
+    unit: str
+    active: bool
+    input_fee_ppk: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] | None = 0
+    final_expiry: int | None = None
+
+    @property
+    def derivable(self) -> bool:
+        """Whether a seed can make secrets for it. The oldest, base64 ids can only be spent from."""
+        return bool(re.fullmatch("00[0-9a-f]{14}|01[0-9a-f]{64}", self.id))
+
+    def owns(self, keys: Mapping[int, str]) -> bool:
+        """Whether the id commits to these keys, so that every customer is shown the same ones."""
+        ordered = sorted(keys.items())
+        if self.id.startswith("00"):
+            return self.id == "00" + sha256(bytes.fromhex("".join(k for _, k in ordered))).hexdigest()[:14]
+        text = ",".join(f"{amount}:{key}" for amount, key in ordered) + f"|unit:{self.unit}"
+        text += f"|input_fee_ppk:{self.input_fee_ppk}" if self.input_fee_ppk else ""
+        text += f"|final_expiry:{self.final_expiry}" if self.final_expiry else ""
+        return self.id == "01" + sha256(text.encode()).hexdigest()
+
+
+class Keysets:
+    """The sat keysets of one mint."""
+
+    def __init__(self, keysets: Iterable[Keyset]) -> None:
+        self.all = {keyset.id: keyset for keyset in keysets if keyset.unit == "sat"}
+
+    def __getitem__(self, keyset_id: str) -> Keyset:
+        """By its id, or by the first 8 bytes of it, which is all that a token need carry."""
+        if keyset_id in self.all:
+            return self.all[keyset_id]
+        found = [k for k in self.all.values() if len(keyset_id) >= 16 and k.id.startswith(keyset_id)]
+        if len(found) != 1:
+            raise CashuError("the mint does not know the keyset of this ecash as one of its sat keysets")
+        return found[0]
+
+    @property
+    def active(self) -> Keyset:
+        """The cheapest keyset that signs new notes."""
+        usable = [keyset for keyset in self.all.values() if keyset.active and keyset.derivable]
+        if not usable:
+            raise CashuError("the mint has no active sat keyset of a known version")
+        return min(usable, key=lambda keyset: keyset.input_fee_ppk or 0)
+
+    def fee_sats(self, inputs: Iterable[Proof]) -> int:
+        return -(-sum(self[proof.id].input_fee_ppk or 0 for proof in inputs) // 1000)
+
+    def fee_for_new_sats(self, notes: int) -> int:
+        """What it will cost to spend so many notes of the active keyset."""
+        return -(-notes * (self.active.input_fee_ppk or 0) // 1000)
+
+    def covering(self, proofs: Sequence[Proof], sats: int) -> list[Proof] | None:
+        """Few proofs that are worth `sats` after their own fee, and any small change that rides free."""
+        rest = sorted(proofs, key=lambda proof: proof.amount)
+        chosen: list[Proof] = []
+        while (missing := sats + self.fee_sats(chosen) - total(chosen)) > 0:
+            if not rest or len(chosen) == MAX_INPUTS:
+                return None
+            chosen.append(rest.pop(next((i for i, p in enumerate(rest) if p.amount >= missing), -1)))
+        for proof in rest[:10]:
+            if self.fee_sats([*chosen, proof]) == self.fee_sats(chosen):
+                chosen.append(proof)
+        return chosen
+
+
+def exactly(proofs: Sequence[Proof], sats: int) -> list[Proof] | None:
+    """Proofs that add up to `sats`. Among powers of two, the greedy choice finds them if they exist."""
+    chosen = []
+    for proof in sorted(proofs, key=lambda proof: -proof.amount):
+        if proof.amount <= sats:
+            chosen.append(proof)
+            sats -= proof.amount
+    return chosen if sats == 0 and len(chosen) <= MAX_INPUTS else None

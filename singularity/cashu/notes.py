@@ -1,0 +1,83 @@
+"""The things that Cashu passes around (NUT-00). Points and scalars are hex, as on the wire."""
+
+from collections.abc import Iterable
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import msgspec
+
+MAX_SATS = 21_000_000 * 100_000_000
+
+Sats = Annotated[int, msgspec.Meta(ge=0, le=MAX_SATS)]
+Point = Annotated[str, msgspec.Meta(pattern=r"^0[23][0-9a-f]{64}\Z")]
+Scalar = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+class CashuError(ValueError):
+    """Something breaks the protocol. The message never quotes it: it may be money."""
+
+
+class Secretive(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Holds something spendable, so it stays out of logs and tracebacks."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class Dleq(Secretive, frozen=True):
+    """Shows that the mint signed with its published key (NUT-12). `r` is present on a proof only."""
+
+    e: Scalar
+    s: Scalar
+    r: Scalar | None = None
+
+
+class Output(Secretive, frozen=True):
+    """A note that we ask the mint to sign. Only `amount`, `id` and `B_` are sent."""
+
+    amount: Sats
+    id: str
+    B_: Point
+    secret: str
+    r: Scalar
+
+
+class Signature(Secretive, frozen=True):
+    amount: Sats
+    id: str
+    C_: Point
+    dleq: Dleq | None = None
+
+
+class Proof(Secretive, frozen=True):
+    """A signed note. Whoever knows it can spend it."""
+
+    amount: Sats
+    id: str
+    secret: Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
+    C: Point
+    dleq: Dleq | None = None
+
+
+def total(notes: Iterable[Proof | Output]) -> int:
+    return sum(note.amount for note in notes)
+
+
+def denominations(sats: int) -> list[int]:
+    return [1 << bit for bit in range(sats.bit_length()) if sats >> bit & 1]
+
+
+def normal_mint_url(url: str) -> str:
+    """One spelling for each mint, since quotes and proofs are keyed by it."""
+    try:
+        parts = urlsplit(url.strip())
+        port = parts.port
+    except ValueError:
+        raise CashuError("the mint's address is not a URL") from None
+    plain = url.strip().isprintable() and not (parts.query or parts.fragment or "@" in parts.netloc)
+    if parts.scheme not in ("http", "https") or not parts.hostname or not plain:
+        raise CashuError("the mint's address is not a plain http or https URL")
+    host = parts.netloc.lower()
+    if port == {"http": 80, "https": 443}[parts.scheme]:
+        host = host.rpartition(":")[0]
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/')}"

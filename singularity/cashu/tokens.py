@@ -1,0 +1,104 @@
+"""Ecash as text (NUT-00): writes `cashuB` tokens, and reads those and the older `cashuA`."""
+
+import base64
+from typing import Any
+
+import cbor2
+import msgspec
+
+from singularity.cashu.notes import CashuError, Dleq, Proof, Secretive, normal_mint_url, total
+
+MAX_TOKEN_CHARS = 500_000
+MAX_PROOFS = 1000
+
+
+class Token(Secretive, frozen=True):
+    mint_url: str
+    proofs: list[Proof]
+
+    @property
+    def sats(self) -> int:
+        return total(self.proofs)
+
+
+def encode_token(token: Token) -> str:
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for proof in token.proofs:
+        entry: dict[str, Any] = {"a": proof.amount, "s": proof.secret, "c": bytes.fromhex(proof.C)}
+        if proof.dleq and proof.dleq.r:
+            entry["d"] = {name: bytes.fromhex(getattr(proof.dleq, name)) for name in "esr"}
+        groups.setdefault(proof.id, []).append(entry)
+    body = {
+        "t": [{"i": bytes.fromhex(i), "p": p} for i, p in groups.items()],
+        "m": token.mint_url,
+        "u": "sat",
+    }
+    return "cashuB" + base64.urlsafe_b64encode(cbor2.dumps(body)).decode().rstrip("=")
+
+
+def decode_token(text: str) -> Token:
+    if len(text) > MAX_TOKEN_CHARS:
+        raise CashuError(f"the token is longer than {MAX_TOKEN_CHARS} characters")
+    text = "".join(text.split()).removeprefix("cashu:").removeprefix("//")
+    reader = {"cashuA": _read_v3, "cashuB": _read_v4}.get(text[:6])
+    if not reader:
+        raise CashuError("that is not a Cashu token, which starts with cashuA or cashuB")
+    try:
+        mint_url, unit, proofs = reader(base64.urlsafe_b64decode(text[6:] + "=="))
+    except (ValueError, RecursionError, cbor2.CBORError):
+        raise CashuError("the token is damaged or cut short, or names several mints") from None
+    if unit != "sat":
+        raise CashuError("the token is not in sats")
+    if not 0 < len(proofs) <= MAX_PROOFS:
+        raise CashuError(f"a token must hold between 1 and {MAX_PROOFS} proofs")
+    if len({proof.secret for proof in proofs}) < len(proofs) or any(
+        p.amount.bit_count() != 1 for p in proofs
+    ):
+        raise CashuError("the token repeats a proof, or has one of an impossible amount")
+    return Token(normal_mint_url(mint_url), proofs)
+
+
+class _ProofV4(msgspec.Struct):
+    a: int
+    s: str
+    c: bytes
+    d: dict[str, bytes] | None = None
+
+
+class _GroupV4(msgspec.Struct):
+    i: bytes
+    p: list[_ProofV4]
+
+
+class _TokenV4(msgspec.Struct):
+    m: str
+    u: str
+    t: list[_GroupV4]
+
+
+class _GroupV3(msgspec.Struct):
+    mint: str
+    proofs: list[Proof]
+
+
+class _TokenV3(msgspec.Struct):
+    token: tuple[_GroupV3]
+    unit: str | None = None
+
+
+def _read_v4(body: bytes) -> tuple[str, str, list[Proof]]:
+    token = msgspec.convert(cbor2.loads(body), _TokenV4)
+    proofs = []
+    for group in token.t:
+        for p in group.p[: MAX_PROOFS + 1]:
+            dleq = msgspec.convert({name: value.hex() for name, value in p.d.items()}, Dleq) if p.d else None
+            fields = {"amount": p.a, "id": group.i.hex(), "secret": p.s, "C": p.c.hex(), "dleq": dleq}
+            proofs.append(msgspec.convert(fields, Proof))
+        if len(proofs) > MAX_PROOFS:
+            break
+    return token.m, token.u, proofs
+
+
+def _read_v3(body: bytes) -> tuple[str, str, list[Proof]]:
+    token = msgspec.json.decode(body, type=_TokenV3)
+    return token.token[0].mint, token.unit or "sat", token.token[0].proofs

@@ -1,0 +1,178 @@
+"""A Cashu mint's HTTP API."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from singularity.cashu.blinding import fingerprint
+from singularity.cashu.keysets import Keyset, Keysets
+from singularity.cashu.notes import Output, Point, Proof, Sats, Secretive, Signature, normal_mint_url
+from singularity.clients.http import BadAnswer, Http
+from singularity.clients.refusals import Refused
+
+BATCH = 100
+BAD_QUOTE_SIGNATURE = 20008
+OUTPUTS_TAKEN = (10002, 11003, 11004)  # the first is older mints' code for the other two
+
+T = TypeVar("T")
+ProofState = Literal["UNSPENT", "PENDING", "SPENT"]
+QuoteId = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
+
+
+class MintQuote(Secretive, frozen=True):
+    quote: QuoteId
+    request: str
+    state: Literal["UNPAID", "PAID", "PENDING", "ISSUED"]
+    amount: Sats | None = None
+    unit: str | None = None
+    pubkey: str | None = None
+
+
+class MeltQuote(Secretive, frozen=True):
+    quote: QuoteId
+    amount: Sats
+    fee_reserve: Sats
+    state: Literal["UNPAID", "PENDING", "PAID", "FAILED", "UNKNOWN"]
+    payment_preimage: str | None = None
+    change: list[Signature] | None = None
+
+
+class _Keysets(msgspec.Struct):
+    keysets: list[Keyset]
+
+
+class _Keys(msgspec.Struct):
+    keys: dict[Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,30}\Z")], Point]
+
+
+class _KeysReply(msgspec.Struct):
+    keysets: tuple[_Keys]
+
+
+class _Blinded(msgspec.Struct):
+    B_: str
+
+
+class _Signed(msgspec.Struct):
+    signatures: list[Signature]
+
+
+class _Restored(_Signed):
+    outputs: list[_Blinded]
+
+
+class _State(msgspec.Struct):
+    Y: str
+    state: ProofState
+
+
+class _States(msgspec.Struct):
+    states: list[_State]
+
+
+class _Refusal(msgspec.Struct):
+    detail: Any
+    code: int = 0
+
+
+class Mint:
+    def __init__(self, url: str, timeout_secs: float = 20.0) -> None:
+        self.url = normal_mint_url(url)
+        self.http = Http(self.url, timeout_secs)
+        self._keys: dict[str, dict[int, bytes]] = {}
+
+    def keysets(self) -> Keysets:
+        return Keysets(self._call(_Keysets, "/v1/keysets").keysets)
+
+    def keys(self, keyset: Keyset) -> dict[int, bytes]:
+        """The public key for each amount. An id commits to its keys, so they are fetched once."""
+        if keyset.id not in self._keys:
+            listed = self._call(_KeysReply, f"/v1/keys/{quote(keyset.id, safe='')}").keysets[0].keys
+            keys = {int(amount): key for amount, key in listed.items()}
+            if not keyset.owns(keys):
+                raise BadAnswer(f"{self.http.host} published keys that do not match their keyset's id")
+            self._keys[keyset.id] = {amount: bytes.fromhex(key) for amount, key in keys.items()}
+        return self._keys[keyset.id]
+
+    def new_mint_quote(self, sats: int, lock_to_pubkey: str | None = None) -> MintQuote:
+        lock = {"pubkey": lock_to_pubkey} if lock_to_pubkey else {}
+        return self._call(MintQuote, "/v1/mint/quote/bolt11", {"amount": sats, "unit": "sat", **lock})
+
+    def mint_quote(self, quote_id: str) -> MintQuote:
+        return self._call(MintQuote, f"/v1/mint/quote/bolt11/{quote(quote_id, safe='')}")
+
+    def mint(
+        self, quote_id: str, outputs: Sequence[Output], signatures: Sequence[str] = ()
+    ) -> list[Signature]:
+        """For a locked quote, offers each of `signatures` until the mint knows the format."""
+        body: dict[str, Any] = {"quote": quote_id, "outputs": _outputs(outputs)}
+        if signatures:
+            body["signature"] = signatures[0]
+        try:
+            return self._call(_Signed, "/v1/mint/bolt11", body).signatures
+        except Refused as refusal:
+            if refusal.code != BAD_QUOTE_SIGNATURE or len(signatures) < 2:
+                raise
+        return self.mint(quote_id, outputs, signatures[1:])
+
+    def swap(self, inputs: Sequence[Proof], outputs: Sequence[Output]) -> list[Signature]:
+        return self._call(
+            _Signed, "/v1/swap", {"inputs": _inputs(inputs), "outputs": _outputs(outputs)}
+        ).signatures
+
+    def new_melt_quote(self, invoice: str) -> MeltQuote:
+        return self._call(MeltQuote, "/v1/melt/quote/bolt11", {"request": invoice, "unit": "sat"})
+
+    def melt_quote(self, quote_id: str) -> MeltQuote:
+        return self._call(MeltQuote, f"/v1/melt/quote/bolt11/{quote(quote_id, safe='')}")
+
+    def melt(
+        self, quote_id: str, inputs: Sequence[Proof], blanks: Sequence[Output], timeout_secs: float
+    ) -> MeltQuote:
+        body = {"quote": quote_id, "inputs": _inputs(inputs), "outputs": _outputs(blanks)}
+        return self._call(MeltQuote, "/v1/melt/bolt11", body, timeout_secs)
+
+    def restore(self, outputs: Sequence[Output]) -> list[tuple[Output, Signature]]:
+        """Those of `outputs` that the mint has ever signed, in their order, spent or not (NUT-09)."""
+        reply = self._call(_Restored, "/v1/restore", {"outputs": _outputs(outputs)})
+        if len(reply.outputs) != len(reply.signatures):
+            raise BadAnswer(f"{self.http.host} restored outputs and signatures that do not pair up")
+        signed = {
+            output.B_: signature for output, signature in zip(reply.outputs, reply.signatures, strict=True)
+        }
+        return [(output, signed[output.B_]) for output in outputs if output.B_ in signed]
+
+    def states(self, proofs: Sequence[Proof]) -> list[ProofState]:
+        """The state of each proof, in their order (NUT-07)."""
+        points = [fingerprint(proof.secret) for proof in proofs]
+        states: dict[str, ProofState] = {}
+        for start in range(0, len(points), BATCH):
+            reply = self._call(_States, "/v1/checkstate", {"Ys": points[start : start + BATCH]})
+            states |= {entry.Y: entry.state for entry in reply.states}
+        if not states.keys() >= set(points):
+            raise BadAnswer(f"{self.http.host} left out the state of a proof")
+        return [states[point] for point in points]
+
+    def _call(self, shape: type[T], path: str, body: Any = None, timeout_secs: float | None = None) -> T:
+        reply = self.http.request(
+            "GET" if body is None else "POST", path, json=body, timeout_secs=timeout_secs
+        )
+        if reply.status == 400:
+            refusal = reply.parse(_Refusal)
+            raise Refused(reply.host, refusal.detail, refusal.code)
+        if not reply.ok:
+            raise BadAnswer(f"{reply.host} answered HTTP {reply.status}")
+        return reply.parse(shape)
+
+
+def _outputs(outputs: Sequence[Output]) -> list[dict[str, Any]]:
+    return [{"amount": output.amount, "id": output.id, "B_": output.B_} for output in outputs]
+
+
+def _inputs(proofs: Sequence[Proof]) -> list[dict[str, Any]]:
+    # Never the DLEQ: its blinding factor would let the mint link the proof to its issue.
+    return [
+        {"amount": proof.amount, "id": proof.id, "secret": proof.secret, "C": proof.C} for proof in proofs
+    ]
