@@ -56,7 +56,9 @@ class Reply:
         try:
             return _exact_json.decode(self.body)
         except (ValueError, RecursionError) as error:
-            raise BadAnswer(f"{self.host} answered HTTP {self.status} with a body that is not JSON") from error
+            raise BadAnswer(
+                f"{self.host} answered HTTP {self.status} with a body that is not JSON"
+            ) from error
 
     def parse(self, shape: type[T]) -> T:
         try:
@@ -99,7 +101,9 @@ class Http:
                 allow_redirects=False,
                 stream=True,
             ) as response:
-                return Reply(self.host, response.status_code, response.headers, self._read(response, deadline))
+                return Reply(
+                    self.host, response.status_code, response.headers, self._read(response, deadline)
+                )
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             # `from None`: the cause's text holds the URL.
             if _never_connected(error):

@@ -1,0 +1,44 @@
+"""Starting child processes that cannot outlive us and see none of our secrets."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from singularity.system import run_with_timeout
+
+_HARMLESS = {"HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER", "XDG_CACHE_HOME"}
+
+
+def commands_dir() -> Path:
+    """Where this installation keeps `singularity`, `supervisorctl` and the rest."""
+    folders = (Path(sysconfig.get_path("scripts", scheme)) for scheme in ("posix_prefix", "posix_user"))
+    return next((f for f in folders if (f / "singularity-process").exists()), Path(sys.executable).parent)
+
+
+def scrubbed_environment(also: Iterable[str] = ()) -> dict[str, str]:
+    """Only the variables known to be harmless, and those in `also`; our commands first on PATH."""
+    wanted = _HARMLESS | set(also)
+    kept = {name: value for name, value in os.environ.items() if name in wanted or name.startswith("LC_")}
+    return kept | {"PATH": f"{commands_dir()}{os.pathsep}{kept.get('PATH', os.defpath)}"}
+
+
+def guarded(
+    command: Sequence[str | Path], timeout_secs: float, environment: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """The command line and environment that run `command` through run-with-timeout.py."""
+    line = [sys.executable, "-IS", run_with_timeout.__file__, str(timeout_secs), *map(str, command)]
+    return line, {**environment, run_with_timeout.PARENT_VARIABLE: str(os.getpid())}
+
+
+def spawn(
+    command: Sequence[str | Path], timeout_secs: float, environment: Mapping[str, str], **options: Any
+) -> "subprocess.Popen[bytes]":
+    """End it early with `terminate()`, never `kill()`: the guard must live to sweep up."""
+    line, environment = guarded(command, timeout_secs, environment)
+    options.setdefault("stdin", subprocess.DEVNULL)
+    # In a session of its own, the guard survives a signal sent to our whole process group.
+    return subprocess.Popen(line, env=environment, start_new_session=True, **options)

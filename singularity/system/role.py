@@ -1,0 +1,129 @@
+"""The life of a supervised program: one copy, restarts with backoff, a bounded shutdown."""
+
+import logging
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from singularity.system.backoff import doubling, jittered
+from singularity.system.errors import UserError
+from singularity.system.locks import FileLock
+from singularity.system.pulse import Pulse, Watch, role_file, write_pulse
+from singularity.system.text import one_line
+from singularity.system.wake import Bell
+
+_LOOKS_BEFORE_FROZEN = 6
+_LAST_WORDS_SECS = 1.0  # the end of the grace is kept for booking an interrupted call
+
+log = logging.getLogger(__name__)
+
+
+class GraceOver(BaseException):
+    """Raised in the main thread when shutdown can wait no longer for the work in hand."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """These hold until the settings have been read."""
+
+    restart_first_secs: float = 0.5
+    restart_cap_secs: float = 30
+    grace_secs: float = 8
+    frozen_secs: float = 30
+
+
+class Role:
+    def __init__(self, name: str, run_dir: Path, *, supervised: bool) -> None:
+        self.name = name
+        self.timing = Timing()
+        self.stopping = False
+        self._supervisor_pid = os.getppid() if supervised else None
+        self._lock = FileLock(role_file(run_dir, name))
+        # After supervisord was killed, its successor's programs wait out their predecessors' grace.
+        if not self._lock.acquire(self.timing.grace_secs + 2 if supervised else 0.5):
+            raise UserError(f"another {name} is already running for this being")
+        self._pulse = Pulse(os.getpid())
+        self._due_by = float("inf")
+        self._watch = Watch(run_dir, name)
+        self.bell = Bell(run_dir, name)
+        write_pulse(self._lock, self._pulse)
+
+    def working(self, next_within_secs: float = 120) -> bool:
+        """The condition of a role's loop. If it is not asked again in time, the role counts as frozen."""
+        self._due_by = time.monotonic() + next_within_secs
+        if not self._pulse.working:
+            self._report(working=True, trouble="")
+        return not self.stopping
+
+    def run(self, loop: Callable[["Role"], None]) -> None:
+        """Run `loop` until it returns, starting it again whenever it throws."""
+        signal.signal(signal.SIGTERM, self._on_stop)
+        signal.signal(signal.SIGINT, self._on_stop)
+        signal.signal(signal.SIGALRM, self._on_grace_over)
+        threading.Thread(target=self._keep_watch, daemon=True).start()
+        failures = 0
+        while not self.stopping:
+            began = time.monotonic()
+            try:
+                return loop(self)
+            except GraceOver:
+                return log.warning("stopped in mid-work, which is taken up again at the next start")
+            except Exception as error:
+                ran_well = time.monotonic() - began > 2 * self.timing.restart_cap_secs
+                failures = 1 if ran_well else failures + 1
+                self._back_off(error, failures)
+        return None
+
+    def _back_off(self, error: Exception, failures: int) -> None:
+        trouble = one_line(str(error), 300) or type(error).__name__
+        if trouble != self._pulse.trouble:
+            log.error("%s; trying again", trouble, exc_info=not isinstance(error, UserError))
+        self._due_by = float("inf")
+        self._report(working=False, trouble=trouble)
+        wait_secs = doubling(self.timing.restart_first_secs, self.timing.restart_cap_secs, failures)
+        until = time.monotonic() + jittered(wait_secs)
+        while not self.stopping and time.monotonic() < until:
+            self.bell.wait(until - time.monotonic())
+
+    def _report(self, *, working: bool, trouble: str) -> None:
+        self._pulse.working, self._pulse.trouble = working, trouble
+        write_pulse(self._lock, self._pulse)
+
+    def _on_stop(self, _number: int, _frame: FrameType | None) -> None:
+        if not self.stopping:
+            self.stopping = True
+            self.bell.ring()
+            signal.setitimer(signal.ITIMER_REAL, max(self.timing.grace_secs - _LAST_WORDS_SECS, 0.01))
+
+    def _on_grace_over(self, _number: int, _frame: FrameType | None) -> None:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)  # the next alarm ends the process
+        signal.setitimer(signal.ITIMER_REAL, _LAST_WORDS_SECS)
+        raise GraceOver
+
+    def _keep_watch(self) -> None:
+        while True:
+            self._pause(self.timing.frozen_secs / _LOOKS_BEFORE_FROZEN)
+            if self._supervisor_pid == os.getppid():
+                os.kill(self._supervisor_pid, signal.SIGCONT)  # stopped, it would restart nobody
+            try:
+                if time.monotonic() < self._due_by:
+                    self._pulse.beat += 1
+                    write_pulse(self._lock, self._pulse)
+                self._watch.look(_LOOKS_BEFORE_FROZEN)
+            except OSError as error:
+                log.warning("cannot keep watch: %s", error)
+
+    def _pause(self, secs: float) -> None:
+        """Sleep, but begin to stop as soon as supervisord dies, which closes our standard input."""
+        if self._supervisor_pid is None:
+            time.sleep(secs)
+        elif select.select([sys.stdin], [], [], secs)[0] and not os.read(sys.stdin.fileno(), 4096):
+            self._supervisor_pid = None
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

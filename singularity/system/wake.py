@@ -1,0 +1,39 @@
+"""Waking another process through a named pipe. A poke is only a hint: sleepers also time out."""
+
+import errno
+import os
+import select
+from contextlib import suppress
+from pathlib import Path
+
+_NOBODY_NEEDS_IT = (errno.ENOENT, errno.ENXIO, errno.EAGAIN, errno.EPIPE)
+
+
+def poke(run_dir: Path, role: str) -> None:
+    try:
+        pipe = os.open(f"{run_dir}/{role}.wake", os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(pipe, b".")
+        finally:
+            os.close(pipe)
+    except OSError as error:
+        if error.errno not in _NOBODY_NEEDS_IT:
+            raise
+
+
+class Bell:
+    def __init__(self, run_dir: Path, role: str) -> None:
+        path = run_dir / f"{role}.wake"
+        with suppress(FileExistsError):
+            os.mkfifo(path, 0o600)
+        self._pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)  # as a writer too, so it never reads EOF
+        self._poll = select.poll()
+        self._poll.register(self._pipe, select.POLLIN)
+
+    def wait(self, secs: float) -> bool:
+        """Sleep until poked (True) or for `secs` (False)."""
+        return bool(self._poll.poll(max(secs, 0) * 1000) and os.read(self._pipe, 65536))
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):  # a full pipe already wakes the sleeper
+            os.write(self._pipe, b".")
