@@ -1,0 +1,102 @@
+"""Keys, signatures, encryption and bech32: the one module that touches a cryptography library.
+
+Signatures go straight to libsecp256k1. `nostr_sdk` costs a process 15 MB, so it is imported only
+for what it alone does: NIP-44 and bech32.
+"""
+
+import re
+import secrets
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from btclib_secp256k1 import ssa, xonly
+
+HEX_32 = re.compile(r"[0-9a-f]{64}")
+
+
+class Keys:
+    def __init__(self, secret: bytes) -> None:
+        self.secret = secret
+        self.pubkey = xonly.from_prvkey(secret)[0].hex()
+
+    def __repr__(self) -> str:
+        return f"Keys({self.pubkey})"
+
+    @classmethod
+    def generate(cls) -> "Keys":
+        return cls(secrets.token_bytes(32))
+
+    @classmethod
+    def parse(cls, typed: str) -> "Keys":
+        """From an nsec or hex. The error never repeats what was typed."""
+        readers = {"nsec1": lambda sdk, code: sdk.SecretKey.parse(code)}
+        return cls(bytes.fromhex(_to_hex(typed, readers, "a secret key (nsec1… or 64 hex digits)")))
+
+    @property
+    def nsec(self) -> str:
+        return str(self._sdk_keys.secret_key().to_bech32())
+
+    def sign(self, digest: bytes) -> bytes:
+        return ssa.sign(digest, self.secret, secrets.token_bytes(32))
+
+    def encrypt(self, pubkey: str, text: str) -> str:
+        return str(_with_sdk(lambda sdk: self._sdk_keys.nip44_encrypt(sdk.PublicKey.parse(pubkey), text)))
+
+    def decrypt(self, pubkey: str, payload: str) -> str:
+        return str(_with_sdk(lambda sdk: self._sdk_keys.nip44_decrypt(sdk.PublicKey.parse(pubkey), payload)))
+
+    @cached_property
+    def _sdk_keys(self) -> Any:
+        return _with_sdk(lambda sdk: sdk.Keys.parse(self.secret.hex()))
+
+
+def is_signed_by(pubkey: str, digest: bytes, signature: str) -> bool:
+    try:
+        return ssa.verify(digest, bytes.fromhex(pubkey), bytes.fromhex(signature))
+    except ValueError:  # not a point on the curve, or not 64 bytes
+        return False
+
+
+def parse_pubkey(typed: str) -> str:
+    if "nsec1" in typed.lower():
+        raise ValueError("that is a secret key; give the public one (npub1…)")
+    readers = dict.fromkeys(("npub1", "nprofile1"), lambda sdk, code: sdk.PublicKey.parse(code))
+    pubkey = _to_hex(typed, readers, "a public key (npub1… or 64 hex digits)")
+    if not xonly.pubkey_verify(bytes.fromhex(pubkey)):
+        raise ValueError("not a point on the curve, so nobody's public key")
+    return pubkey
+
+
+def parse_event_id(typed: str) -> str:
+    readers = {
+        "note1": lambda sdk, code: sdk.EventId.parse(code),
+        "nevent1": lambda sdk, code: sdk.Nip19Event.from_bech32(code).event_id(),
+    }
+    return _to_hex(typed, readers, "an event id (note1…, nevent1… or 64 hex digits)")
+
+
+def npub(pubkey: str) -> str:
+    return str(_with_sdk(lambda sdk: sdk.PublicKey.parse(pubkey).to_bech32()))
+
+
+def _to_hex(typed: str, readers: dict[str, Callable[[Any, str], Any]], expected: str) -> str:
+    code = typed.strip().lower().removeprefix("nostr:")
+    if HEX_32.fullmatch(code):
+        return code
+    read = readers.get(code[: code.find("1") + 1])
+    if read is None:
+        raise ValueError(f"not {expected}")
+    try:
+        return str(_with_sdk(lambda sdk: read(sdk, code).to_hex()))
+    except ValueError:
+        raise ValueError(f"not {expected}: a character is wrong or missing") from None
+
+
+def _with_sdk(call: Callable[[Any], Any]) -> Any:
+    import nostr_sdk
+
+    try:
+        return call(nostr_sdk)
+    except nostr_sdk.NostrSdkError as error:
+        raise ValueError(str(error)) from None

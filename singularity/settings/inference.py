@@ -1,0 +1,57 @@
+"""Settings of the model and its price."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from singularity.settings.fields import Limit, Name, Secs, parse_http_url, setting
+
+DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    input_price_usd_per_million: Decimal
+    output_price_usd_per_million: Decimal
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """The model"""
+
+    model_url: str | None = setting(
+        None, "Any OpenAI-compatible base URL. Without it, the embedded model.", parse=parse_http_url
+    )
+    model: Name | None = setting(None, "The model to ask for at `model_url`.")
+    model_key_file: Path | None = setting(None, "A file that holds the API key.")
+    frugal_model: Name | None = setting(None, "A cheaper model for frugal mode. Without it, `model`.")
+    emergency_model: Name | None = setting(None, "The same for emergency mode. Without it, the tier above.")
+    local_model: Name | None = setting(
+        None,
+        f"The embedded model: a GGUF file, or a hub name (`owner/repo`, `owner/repo/file.gguf`). "
+        f"Without it, `{DEFAULT_LOCAL_MODEL}`, which may speak only on local relays.",
+    )
+    local_model_threads: Limit | None = setting(None, "Its threads. Without it, half of the cores.")
+    local_context_tokens: Limit = setting(8192, "Its context size.")
+    input_price_usd_per_million: Decimal | None = setting(
+        None, "The price of input tokens. Free is an explicit 0."
+    )
+    output_price_usd_per_million: Decimal | None = setting(None, "The price of output tokens.")
+    prices: dict[str, Price] = setting({}, 'Both prices for one model, in a table `[prices."NAME"]`.')
+    instance_usd_per_hour: Decimal = setting(Decimal(0), "Charged for the time that model calls take.")
+    inference_timeout_secs: Secs = setting(300, "The hard deadline of one thought.")
+    max_input_bytes: Limit = setting(24_000, "The input cap: no request's messages are larger.")
+    max_output_tokens: Limit = setting(512, "The most that one call may generate, reasoning included.")
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = setting(
+        None, "The request field for that cap. Without it, the second for OpenAI and the first elsewhere."
+    )
+    enforce_schema: bool | None = setting(
+        None, "Send the decision's JSON schema as `response_format`. Without it, only to the embedded model."
+    )
+
+    def model_for(self, mode: str) -> str:
+        normal = self.model if self.model_url and self.model else self.local_model or DEFAULT_LOCAL_MODEL
+        frugal = self.frugal_model or normal
+        return {"normal": normal, "frugal": frugal, "emergency": self.emergency_model or frugal}[mode]

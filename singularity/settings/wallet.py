@@ -1,0 +1,49 @@
+"""Settings of the wallet, of the BTC/USD feed and of the being's own payments."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from singularity.settings.fields import Count, Limit, Secs, SecsOrZero, parse_http_url, setting
+
+
+def parse_lightning_address(typed: str) -> str:
+    address = typed.strip().lower().removeprefix("lightning:")
+    if not re.fullmatch(r"[a-z0-9_+-][a-z0-9._+-]{0,99}@[a-z0-9][a-z0-9.-]{0,252}(:[0-9]{1,5})?", address):
+        raise ValueError("not a Lightning address, which looks like name@example.com")
+    return address
+
+
+@dataclass(frozen=True, kw_only=True)
+class WalletSettings:
+    """The wallet"""
+
+    wallet: Literal["none", "builtin", "routstrd", "cocod"] = setting(
+        "none", "Where the being keeps its sats."
+    )
+    mint_url: str | None = setting(None, "The Cashu mint that makes our invoices.", parse=parse_http_url)
+    routstrd_url: str = setting("http://127.0.0.1:8008", "Where routstrd listens.", parse=parse_http_url)
+    cocod_socket: Path | None = setting(None, "cocod's socket, if it is not `~/.cocod/cocod.sock`.")
+    wallet_timeout_secs: Secs = setting(20, "How long a mint, daemon or Lightning address has to answer.")
+    wallet_wait_secs: SecsOrZero = setting(30, "How long an operation waits for another to finish.")
+    payment_timeout_secs: Secs = setting(60, "A Lightning payment that takes longer is looked up later.")
+    invoice_grace_secs: SecsOrZero = setting(3600, "How long past its expiry our invoice is still watched.")
+    btc_usd_url: str = setting(
+        "https://api.coinbase.com/v2/prices/BTC-USD/spot",
+        "The BTC/USD feed: Coinbase's, Kraken's or mempool's.",
+        parse=parse_http_url,
+    )
+    btc_usd_refresh_secs: SecsOrZero = setting(600, "How often the feed is asked.")
+    btc_usd_stale_secs: Secs = setting(3600, "An older price is still used, but shown as stale.")
+    btc_usd_max_jump: Limit = setting(5, "A price this many times above or below a fresh one is refused.")
+    protected_reserve_sats: Count = setting(
+        0, "A floor under the sats held that no payment or top-up crosses."
+    )
+    payment_recipients: tuple[str, ...] = setting(
+        (), "The Lightning addresses that the being may pay or zap.", parse=parse_lightning_address
+    )
+    payment_cap_sats: Count = setting(100, "The most that one payment may cost, fees included.")
+    daily_payment_cap_sats: Count = setting(
+        500, "The most that payments may cost in 24 hours, fees included."
+    )
