@@ -1,0 +1,102 @@
+"""One being, opened: its home, settings, keys and store. Every higher layer is handed one."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from sqlalchemy import select
+
+from singularity.home import Home
+from singularity.nostr.keys import Keys
+from singularity.settings.all import Settings
+from singularity.settings.load import load_settings
+from singularity.store.database import Store, Tx
+from singularity.store.leases import Leases
+from singularity.store.migrate import migrate
+from singularity.store.queues import inbox_queue, ingress_queue, outbox_queue
+from singularity.store.schema.core import being as being_table
+from singularity.system.errors import UserError
+from singularity.system.files import read_operator_file, write_atomically
+from singularity.system.threads import repeating
+
+_PUBKEY = select(being_table.c.pubkey)
+
+
+class Being:
+    def __init__(self, home: Home, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        """Creates the database if there is none. The budget starts only with `money.life.be_born`."""
+        self.home, self.settings = home, settings
+        home.make_private_folders()
+        if not home.database.exists():  # closing any descriptor of an open database drops its locks
+            home.database.touch(0o600)
+        self.store = Store(home.database, home.run_dir, clock)
+        migrate(self.store)
+        self.leases = Leases(self.store, settings.inbox_lease_secs)
+        self.ingress = ingress_queue(settings, self.store.holder)
+        self.inbox = inbox_queue(settings, self.store.holder)
+        self.outbox = outbox_queue(settings, self.store.holder)
+        with self.store.read() as tx:
+            self.born_as: str | None = tx.scalar(_PUBKEY)
+
+    @cached_property
+    def keys(self) -> Keys:
+        path = self.settings.nsec_file or self.home.key_file
+        keys = read_keys(path) if self.born_as or self.settings.nsec_file else read_or_make_keys(path)
+        if self.born_as not in (None, keys.pubkey):
+            raise UserError(f"{path} is not the key that this being was born with: put that key back")
+        return keys
+
+    @cached_property
+    def pubkey(self) -> str:
+        return self.born_as or self.keys.pubkey
+
+    @cached_property
+    def chat_keys(self) -> Keys:
+        return read_or_make_keys(self.home.chat_key_file)
+
+    @cached_property
+    def trusted_pubkeys(self) -> frozenset[str]:
+        return frozenset((*self.settings.trusted_pubkeys, self.chat_keys.pubkey))
+
+    def make_step_due(self, tx: Tx, step: str) -> None:
+        """End a built-in step's rest, so that the next heartbeat runs it."""
+        tx.after_commit(lambda: (self.home.rests_dir / step).unlink(missing_ok=True))
+
+    def renew_leases(self) -> None:
+        if self.store.holder.has_leased:
+            with self.store.write() as tx:
+                for holding in (self.leases, self.ingress, self.inbox, self.outbox):
+                    holding.renew(tx)
+
+    def close(self) -> None:
+        self.store.close()
+
+
+@contextmanager
+def open_being(home: Home | None = None, *, create: bool = False) -> Iterator[Being]:
+    """The being of the current home, its leases renewed while the block runs."""
+    home = home or Home.find()
+    settings = load_settings(home)
+    unborn = UserError(f"no being has been born in {home.root} yet: start it with `singularity up`")
+    if not create and not home.database.exists():
+        raise unborn
+    with closing(Being(home, settings)) as being:
+        if not create and not being.born_as:
+            raise unborn
+        with repeating("renewing leases", being.renew_leases, settings.lease_renewal_secs):
+            yield being
+
+
+def read_keys(path: Path) -> Keys:
+    try:
+        return Keys.parse(read_operator_file(path))
+    except ValueError as error:
+        raise UserError(f"{path}: {error}; the file must hold the key and nothing else") from None
+
+
+def read_or_make_keys(path: Path) -> Keys:
+    if not path.exists():
+        write_atomically(path, Keys.generate().secret.hex() + "\n", durable=True, replace=False)
+    return read_keys(path)

@@ -1,0 +1,122 @@
+"""The append-only ledger, and the budget that moves with it."""
+
+import dataclasses
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from sqlalchemy import bindparam, select, update
+
+from singularity.store import journal
+from singularity.store.database import Tx, insert_new
+from singularity.store.schema.core import being, ledger
+from singularity.system.decimals import minus, scaled, total
+
+Account = Literal["starting", "earned", "api_spent", "instance_spent", "other_spent", "withdrawn"]
+SPENDING: tuple[Account, ...] = ("api_spent", "instance_spent", "other_spent")
+
+
+@dataclass(frozen=True)
+class Budget:
+    starting: Decimal = Decimal(0)
+    earned: Decimal = Decimal(0)
+    api_spent: Decimal = Decimal(0)
+    instance_spent: Decimal = Decimal(0)
+    other_spent: Decimal = Decimal(0)
+    withdrawn: Decimal = Decimal(0)
+    prepaid_spent: Decimal = Decimal(0)
+    credited: Decimal = Decimal(0)
+    total_tokens: int = 0
+
+    @property
+    def spent(self) -> Decimal:
+        return total((self.api_spent, self.instance_spent, self.other_spent))
+
+    @property
+    def net_profit(self) -> Decimal:
+        return minus(self.earned, self.spent)
+
+    @property
+    def remaining(self) -> Decimal:
+        return minus(total((self.starting, self.earned)), self.spent, self.withdrawn)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`source` and `source_id` together name it, and it is booked once. A correction is a new entry,
+    whose amount may be negative."""
+
+    account: Account
+    amount_usd: Decimal
+    source: str
+    source_id: str
+    model: str | None = None
+    tokens: int = 0
+    estimated: bool = False
+    prepaid: bool = False  # spent on an answer that its asker had paid for
+    by_operator: bool = False  # earned only by the operator's word
+
+
+@dataclass(frozen=True)
+class Flow:
+    """What moved in a span of time. `prepaid` is part of `spent`, and `credited` of `earned`."""
+
+    spent: Decimal = Decimal(0)
+    prepaid: Decimal = Decimal(0)
+    earned: Decimal = Decimal(0)
+    credited: Decimal = Decimal(0)
+
+
+BUDGET_COLUMNS = [being.c[field.name] for field in dataclasses.fields(Budget)]
+_BUDGET = select(*BUDGET_COLUMNS)
+_MOVE = update(being)
+_APPEND = insert_new(ledger)
+_TOTALS_AT = (
+    select(*(ledger.c[f"{field.name}_before_usd"] for field in dataclasses.fields(Flow)))
+    .where(ledger.c.at > bindparam("since"), ledger.c.at <= bindparam("now"))
+    .order_by(ledger.c.at, ledger.c.id)
+    .limit(1)
+)
+
+
+def read_budget(tx: Tx) -> Budget:
+    return Budget(*tx.first(_BUDGET))
+
+
+def book(tx: Tx, entry: Entry) -> bool:
+    """False if it was booked before."""
+    entry = dataclasses.replace(entry, amount_usd=scaled(entry.amount_usd))
+    before = read_budget(tx)
+    running_totals = {
+        "spent_before_usd": before.spent,
+        "prepaid_before_usd": before.prepaid_spent,
+        "earned_before_usd": before.earned,
+        "credited_before_usd": before.credited,
+    }
+    if not tx.run(_APPEND, at=tx.now, **vars(entry), **running_totals):
+        return False
+    tx.run(_MOVE, **moved(before, entry))
+    if entry.account == "earned":
+        journal.record(tx, "revenue_credited", amount=entry.amount_usd, source=entry.source)
+    elif entry.account != "starting":
+        details = {"account": entry.account, "source": entry.source, "estimated": entry.estimated}
+        journal.record(tx, "cost_debited", amount=entry.amount_usd, **details)
+    return True
+
+
+def moved(before: Budget, entry: Entry) -> dict[str, Decimal | int]:
+    """The totals that an entry changes, with their new values."""
+    names = [entry.account, *["prepaid_spent"] * entry.prepaid, *["credited"] * entry.by_operator]
+    amounts = {name: total((getattr(before, name), entry.amount_usd)) for name in names}
+    return {**amounts, "total_tokens": before.total_tokens + entry.tokens}
+
+
+def flow_since(tx: Tx, since: float) -> Flow:
+    """One index look-up, however long the ledger."""
+    # Entries dated slightly ahead are real; those far ahead come from a clock since corrected.
+    then = tx.first(_TOTALS_AT, since=since, now=tx.now + 86400)
+    if then is None:
+        return Flow()
+    budget = read_budget(tx)
+    now = (budget.spent, budget.prepaid_spent, budget.earned, budget.credited)
+    return Flow(*map(minus, now, then))

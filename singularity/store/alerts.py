@@ -1,0 +1,15 @@
+"""Troubles that the operator should hear of. Any layer may add one; the publisher passes them on."""
+
+import logging
+
+from singularity.store.database import Tx, insert_new
+from singularity.store.schema.core import alerts
+
+log = logging.getLogger(__name__)
+
+
+def add(tx: Tx, trouble: str, text: str) -> None:
+    """`trouble` names this one occurrence: however often it is added, it is told once."""
+    if tx.run(insert_new(alerts), trouble=trouble, text=text, at=tx.now):
+        tx.after_commit(lambda: log.warning("alert: %s", text))
+        tx.poke("publisher")

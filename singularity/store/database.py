@@ -1,0 +1,200 @@
+"""Connections and transactions."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Executable, NullPool, Table, create_engine
+from sqlalchemy.dialects.sqlite import Insert, insert
+
+from singularity.store.holder import Holder
+from singularity.system.locks import FileLock
+from singularity.system.wake import poke
+
+WRITE_WAIT_SECS = 60  # longer than it takes to notice and kill a writer that froze
+
+# mmap stays off: it widens a race in older SQLite's WAL reset.
+_PRAGMAS = """
+    PRAGMA busy_timeout = 5000;
+    PRAGMA synchronous = NORMAL;
+    PRAGMA foreign_keys = ON;
+    PRAGMA journal_size_limit = 8388608;
+"""
+
+
+def insert_new(table: Table) -> Insert:
+    """An insert that leaves an existing row alone."""
+    return insert(table).on_conflict_do_nothing()
+
+
+def upsert(table: Table) -> Insert:
+    """An insert that replaces the row with the same primary key."""
+    statement = insert(table)
+    others = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
+    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
+
+
+class Tx:
+    """One transaction. Every result is read whole, as a half-read cursor would pin the WAL.
+
+    Keywords fill a statement's `bindparam`s, or an insert's or update's columns. Statements built once,
+    at import, run three times as fast as those built for each call.
+    """
+
+    def __init__(self, connection: Connection, now: float) -> None:
+        self.connection = connection
+        self.now = now
+        self.pokes: set[str] = set()
+        self.callbacks: list[Callable[[], object]] = []
+
+    def run(self, statement: Executable, /, **values: Any) -> int:
+        """Returns the number of rows changed."""
+        return self.connection.execute(statement, values).rowcount
+
+    def run_many(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self.connection.execute(statement, rows)
+
+    def all(self, statement: Executable, /, **values: Any) -> Sequence[Any]:
+        return self.connection.execute(statement, values).all()
+
+    def first(self, statement: Executable, /, **values: Any) -> Any:
+        rows = self.all(statement, **values)
+        return rows[0] if rows else None
+
+    def scalar(self, statement: Executable, /, **values: Any) -> Any:
+        row = self.first(statement, **values)
+        return None if row is None else row[0]
+
+    def scalars(self, statement: Executable, /, **values: Any) -> list[Any]:
+        return [row[0] for row in self.all(statement, **values)]
+
+    def poke(self, role: str) -> None:
+        """Wake a process once this has committed."""
+        self.pokes.add(role)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        self.callbacks.append(callback)
+
+
+class _Session:
+    """One thread's connection, and its place in the line of writers.
+
+    SQLite's own busy handler keeps no queue, so a flooding writer starves the others. Here a writer
+    holds `gate` while it waits for `turn`, and whoever just wrote must line up behind it. Because
+    checkpoints happen inside commits, this also shuts out the WAL-reset bug of SQLite before 3.51.3.
+    """
+
+    def __init__(self, connection: Connection, run_dir: Path) -> None:
+        driver = connection.connection.driver_connection
+        assert isinstance(driver, sqlite3.Connection)
+        driver.executescript(_PRAGMAS)
+        self.connection, self.driver = connection, driver
+        self.gate, self.turn = FileLock(run_dir / "write.gate"), FileLock(run_dir / "write.turn")
+        self.durable = False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        assert not self.driver.in_transaction, "transactions do not nest"
+        try:
+            if not (self.gate.acquire(WRITE_WAIT_SECS) and self.turn.acquire(WRITE_WAIT_SECS)):
+                raise TimeoutError(f"another process has been writing the database for {WRITE_WAIT_SECS} s")
+            self.gate.release()
+            yield
+        finally:
+            self.gate.release()
+            self.turn.release()
+
+    @contextmanager
+    def transaction(self, begin: str) -> Iterator[None]:
+        try:
+            self.driver.execute(begin)
+            yield
+            self.driver.execute("COMMIT")
+        finally:
+            self.driver.rollback()  # does nothing after a commit, or if a full disk already rolled back
+
+    def set_durable(self, durable: bool) -> None:
+        if durable != self.durable:
+            self.driver.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self.durable = durable
+
+    def close(self) -> None:
+        self.connection.close()
+        self.gate.close()
+        self.turn.close()
+
+
+class Store:
+    def __init__(self, path: Path, run_dir: Path, clock: Callable[[], float] = time.time) -> None:
+        self.path = path
+        self.run_dir = run_dir
+        self.clock = clock
+        self.holder = Holder(run_dir)
+        # We say BEGIN and COMMIT ourselves: the driver would open no transaction for a SELECT.
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            isolation_level="AUTOCOMMIT",
+            poolclass=NullPool,
+            hide_parameters=True,  # errors reach the log, and rows hold tokens and private messages
+            connect_args={"check_same_thread": False},
+        )
+        self._threads = threading.local()
+
+    @property
+    def _session(self) -> _Session:
+        if not hasattr(self._threads, "session"):
+            self._threads.session = _Session(self._engine.connect(), self.run_dir)
+        session: _Session = self._threads.session
+        return session
+
+    @contextmanager
+    def read(self) -> Iterator[Tx]:
+        """A consistent snapshot. Keep it short, and do not write in it."""
+        session = self._session
+        assert not session.driver.in_transaction, "transactions do not nest"
+        with session.transaction("BEGIN"):
+            yield Tx(session.connection, self.clock())
+
+    @contextmanager
+    def write(self, *, durable: bool = False) -> Iterator[Tx]:
+        """Any commit survives a crash. Money, and the intent before an outside effect, must also
+        survive a power cut: that is `durable`."""
+        session = self._session
+        with session.writing():
+            session.set_durable(durable)
+            with session.transaction("BEGIN IMMEDIATE"):
+                tx = Tx(session.connection, self.clock())
+                yield tx
+        for callback in tx.callbacks:
+            callback()
+        for role in tx.pokes:
+            poke(self.run_dir, role)
+
+    def use_wal(self) -> None:
+        with self._session.writing():
+            self._session.driver.execute("PRAGMA journal_mode = WAL").fetchall()
+
+    def copy_to(self, path: Path) -> None:
+        """A consistent copy, while others write."""
+        path.touch(0o600)
+        copy = sqlite3.connect(path)
+        try:
+            self._session.driver.backup(copy)
+        finally:
+            copy.close()
+
+    def damage(self) -> list[str]:
+        """What SQLite's own check finds wrong with the file."""
+        return [line for (line,) in self._session.driver.execute("PRAGMA quick_check(5)") if line != "ok"]
+
+    def close(self) -> None:
+        """Close this thread's connection and give up our leases. Other threads' close as they end."""
+        if hasattr(self._threads, "session"):
+            self._session.close()
+            del self._threads.session
+        self.holder.leave()

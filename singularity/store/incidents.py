@@ -1,0 +1,60 @@
+"""Outages: opened when something outside fails, probed ever more rarely, closed when it recovers."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, insert, select, update
+
+from singularity.store.database import Tx
+from singularity.store.schema.core import incidents
+from singularity.system.backoff import doubling
+from singularity.system.text import one_line
+
+PROVIDER = "provider"
+ALL_RELAYS = "all relays"
+
+_c = incidents.c
+_OPEN = select(_c.id, _c.subject, _c.reason, _c.opened_at, _c.failures, _c.probe_at).where(
+    _c.closed_at.is_(None)
+)
+_OPEN_FOR = _OPEN.where(_c.subject == bindparam("about"))
+_CHANGE = update(incidents).where(_c.subject == bindparam("about"), _c.closed_at.is_(None))
+
+
+@dataclass(frozen=True)
+class Incident:
+    id: int
+    subject: str
+    reason: str
+    opened_at: float
+    failures: int
+    probe_at: float
+
+
+def current(tx: Tx, subject: str) -> Incident | None:
+    row = tx.first(_OPEN_FOR, about=subject)
+    return None if row is None else Incident(*row)
+
+
+def all_open(tx: Tx) -> list[Incident]:
+    return [Incident(*row) for row in tx.all(_OPEN.order_by(_c.id))]
+
+
+def report(tx: Tx, subject: str, reason: str, first_secs: float = 0, cap_secs: float = 0) -> Incident:
+    """Open an incident, or count one more failure in it. The next probe is due after a doubling wait."""
+    before = current(tx, subject)
+    failures = before.failures + 1 if before else 1
+    probe_at = tx.now + doubling(first_secs, cap_secs, failures)
+    values = {"reason": one_line(reason), "failures": failures, "probe_at": probe_at}
+    if before:
+        tx.run(_CHANGE, about=subject, **values)
+    else:
+        tx.run(insert(incidents), subject=subject, opened_at=tx.now, **values)
+    return Incident(*tx.first(_OPEN_FOR, about=subject))
+
+
+def set_probe(tx: Tx, subject: str, at: float) -> None:
+    tx.run(_CHANGE, about=subject, probe_at=at)
+
+
+def close(tx: Tx, subject: str) -> bool:
+    return bool(tx.run(_CHANGE, about=subject, closed_at=tx.now))

@@ -1,0 +1,157 @@
+"""The one leased queue behind ingress, inbox and outbox."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from sqlalchemy import Table, bindparam, select, update
+
+from singularity.store import alerts
+from singularity.store.database import Tx, insert_new
+from singularity.store.holder import Holder
+from singularity.store.leases import LeaseLost
+from singularity.system.backoff import doubling
+from singularity.system.text import one_line
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """A claimed row. `attempts` counts this one."""
+
+    id: int
+    fence: int
+    attempts: int
+    priority: int
+    created_at: float
+    written_at: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    consumer: str  # the process to poke
+    ready: str
+    leased: str
+    dead: str
+    lease_secs: float
+    attempts: int
+    backoff_secs: float
+    backoff_cap_secs: float
+
+
+T = TypeVar("T", bound=Item)
+
+
+class LeasedQueue(Generic[T]):
+    """Every claim raises the row's fence, and only the holder of the newest fence may end it."""
+
+    def __init__(self, table: Table, item_type: type[T], rules: Rules, holder: Holder) -> None:
+        self.table, self.rules = table, rules
+        self._item_type, self._holder = item_type, holder
+        self._columns = [table.c[field.name] for field in dataclasses.fields(item_type)]
+        c = table.c
+        # A due time beyond any backoff means that the clock was set back.
+        due = (c.due_at <= bindparam("now")) | (c.due_at > bindparam("never"))
+        waiting = select(c.id).where(c.state == rules.ready, due, c.priority <= bindparam("up_to"))
+        self._next = waiting.order_by(c.priority, c.written_at, c.id).limit(1)
+        self._claim = (
+            update(table)
+            .where(c.id == self._next.with_for_update(skip_locked=True).scalar_subquery())
+            # Counted now, so that an item which crashes its process runs out of attempts too.
+            .values(state=rules.leased, attempts=c.attempts + 1, fence=c.fence + 1)
+            .returning(*self._columns)
+        )
+        self._add = insert_new(table).returning(c.id)
+        ours = (c.id == bindparam("item"), c.fence == bindparam("held"), c.state == rules.leased)
+        self._change, self._delete = update(table).where(*ours), table.delete().where(*ours)
+        self._leased = select(c.holder, c.lease_until, *self._columns).where(c.state == rules.leased)
+
+    def add(self, tx: Tx, **values: Any) -> int | None:
+        """The new row's id, or None if its key was there already."""
+        times = dict.fromkeys(("written_at", "created_at", "updated_at", "due_at"), tx.now)
+        values = {"state": self.rules.ready, "priority": 0, **times, **values}
+        row_id: int | None = tx.scalar(self._add, **values)
+        if row_id is not None and values["state"] == self.rules.ready:
+            tx.poke(self.rules.consumer)
+        return row_id
+
+    def has_due(self, tx: Tx, up_to_priority: int = 1000) -> bool:
+        """Lets an idle process look without taking the write lock."""
+        return tx.scalar(self._next, **self._when(tx), up_to=up_to_priority) is not None
+
+    def claim(self, tx: Tx, up_to_priority: int = 1000) -> T | None:
+        lease = {"holder": self._holder.name(), "lease_until": tx.now + self.rules.lease_secs}
+        row = tx.first(self._claim, **self._when(tx), up_to=up_to_priority, updated_at=tx.now, **lease)
+        return None if row is None else self._item(row)
+
+    def finish(self, tx: Tx, item: T, state: str, reason: str | None = None, **values: Any) -> None:
+        """Raises LeaseLost, and so undoes the whole transaction, if the item is no longer ours."""
+        released = {"holder": None, "lease_until": None, "updated_at": tx.now}
+        reason = reason and one_line(reason)
+        self.amend(tx, item, state=state, reason=reason, **released, **values)
+
+    def amend(self, tx: Tx, item: T, **values: Any) -> None:
+        self._fenced(tx, self._change, item, **values)
+
+    def remove(self, tx: Tx, item: T) -> None:
+        self._fenced(tx, self._delete, item)
+
+    def fail(self, tx: Tx, item: T, reason: str, *, wait_secs: float | None = None) -> str:
+        """The attempt is used up. Returns the item's new state."""
+        rules = self.rules
+        if item.attempts >= rules.attempts:
+            self.finish(tx, item, rules.dead, reason)
+            text = (
+                f"The {self.table.name} gave up on an item. `singularity queue` shows it and tries it again."
+            )
+            alerts.add(tx, f"{self.table.name} {rules.dead} on day {int(tx.now // 86400)}", text)
+            return rules.dead
+        if wait_secs is None:
+            wait_secs = doubling(rules.backoff_secs, rules.backoff_cap_secs, item.attempts)
+        self.finish(tx, item, rules.ready, reason, due_at=tx.now + wait_secs)
+        return rules.ready
+
+    def defer(self, tx: Tx, item: T, reason: str, wait_secs: float = 0, *, state: str | None = None) -> None:
+        """It was not the item's fault: the attempt is given back."""
+        due_at = tx.now + min(wait_secs, self.rules.backoff_cap_secs)
+        self.finish(tx, item, state or self.rules.ready, reason, due_at=due_at, attempts=item.attempts - 1)
+
+    def recover(self, tx: Tx) -> int:
+        """Take back the leases of the dead and the overdue, to be tried again at once."""
+        abandoned = [
+            row
+            for row in tx.all(self._leased)
+            if row.lease_until <= tx.now or not self._holder.is_alive(row.holder)
+        ]
+        for row in abandoned:
+            self.fail(tx, self._item(row), "its process stopped while working on it", wait_secs=0)
+        return len(abandoned)
+
+    def renew(self, tx: Tx) -> None:
+        c = self.table.c
+        ours = update(self.table).where(c.state == self.rules.leased, c.holder == self._holder.name())
+        tx.run(ours, lease_until=tx.now + self.rules.lease_secs)
+
+    def hasten(self, tx: Tx) -> None:
+        """An outage has ended: what waited for it, and never failed by itself, is due now."""
+        c = self.table.c
+        waiting = update(self.table).where(c.state == self.rules.ready, c.due_at > tx.now, c.attempts == 0)
+        if tx.run(waiting, due_at=tx.now):
+            tx.poke(self.rules.consumer)
+
+    def retry(self, tx: Tx, row_id: int) -> bool:
+        """Give a dead item, or one that is backing off, a fresh start."""
+        c = self.table.c
+        stuck = update(self.table).where(c.id == row_id, c.state.in_([self.rules.dead, self.rules.ready]))
+        tx.poke(self.rules.consumer)
+        return bool(tx.run(stuck, state=self.rules.ready, attempts=0, due_at=tx.now, updated_at=tx.now))
+
+    def _when(self, tx: Tx) -> dict[str, float]:
+        return {"now": tx.now, "never": tx.now + 2 * self.rules.backoff_cap_secs}
+
+    def _item(self, row: Any) -> T:
+        values = row._mapping
+        return self._item_type(**{column.name: values[column.name] for column in self._columns})
+
+    def _fenced(self, tx: Tx, statement: Any, claimed: T, **values: Any) -> None:
+        if not tx.run(statement, item=claimed.id, held=claimed.fence, **values):
+            raise LeaseLost(f"{self.table.name} item {claimed.id} has passed to another process")

@@ -1,0 +1,1 @@
+"""The tables, a module for each part of the being. A change here needs a migration."""

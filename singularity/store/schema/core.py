@@ -1,0 +1,117 @@
+"""The being, its books and its own record of what happened."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
+
+from singularity.store.schema.base import Money, metadata, required, serial_id
+
+# One row. Its totals move in the same transaction as each ledger entry.
+being = Table(
+    "being",
+    metadata,
+    serial_id(),
+    required("pubkey", Text),
+    required("npub", Text),
+    required("born_at", Double),
+    required("cycle", Integer),
+    required("running", Boolean),
+    required("paused", Boolean),
+    required("exhausted", Boolean),
+    required("starting", Money),
+    required("earned", Money),
+    required("api_spent", Money),
+    required("instance_spent", Money),
+    required("other_spent", Money),
+    required("withdrawn", Money),
+    required("prepaid_spent", Money),  # the part of the spend that askers had paid for
+    required("credited", Money),  # the part of `earned` that the operator credited
+    required("total_tokens", BigInteger),
+)
+
+# Append-only. Each entry carries the totals before it, so the sum over any window is one look-up.
+ledger = Table(
+    "ledger",
+    metadata,
+    serial_id(),
+    required("at", Double),
+    required("account", Text),  # the column of `being` that it moves
+    required("amount_usd", Money),
+    required("source", Text),
+    required("source_id", Text),
+    Column("model", Text),
+    required("tokens", BigInteger),
+    required("estimated", Boolean),
+    required("prepaid", Boolean),
+    required("by_operator", Boolean),
+    required("spent_before_usd", Money),
+    required("prepaid_before_usd", Money),
+    required("earned_before_usd", Money),
+    required("credited_before_usd", Money),
+    Index("ledger_source", "source", "source_id", unique=True),
+    Index("ledger_at", "at"),
+)
+
+# A model call, recorded before it is sent: sent -> booked, estimated or refused.
+calls = Table(
+    "calls",
+    metadata,
+    serial_id(),
+    required("state", Text),
+    required("started_at", Double),
+    required("model", Text),
+    Column("inbox_id", BigInteger),
+    required("prepaid", Boolean),
+    required("balance_before_usd", Money),
+    required("estimate_usd", Money),
+    required("cost_usd", Money),  # what the provider's part stands at in the ledger
+    required("instance_usd", Money),
+    Column("request_id", Text),  # the provider's name for it
+    Index("calls_state", "state"),
+    Index("calls_inbox", "inbox_id"),
+    Index("calls_request", "request_id"),
+)
+
+journal = Table(
+    "journal",
+    metadata,
+    serial_id(),
+    required("at", Double),
+    required("type", Text),
+    required("details", JSON),
+    sqlite_autoincrement=True,  # readers keep their place by id, so none may come round again
+)
+
+facts = Table("facts", metadata, Column("name", Text, primary_key=True), required("value", Text))
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    required("fence", Integer),
+    Column("holder", Text),
+    Column("lease_until", Double),
+)
+
+incidents = Table(
+    "incidents",
+    metadata,
+    serial_id(),
+    required("subject", Text),
+    required("reason", Text),
+    required("opened_at", Double),
+    required("failures", Integer),
+    required("probe_at", Double),
+    Column("closed_at", Double),
+    Index("incidents_open", "closed_at", "subject"),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    serial_id(),
+    required("trouble", Text),
+    required("text", Text),
+    required("at", Double),
+    Column("messaged_at", Double),
+    Column("commanded_at", Double),
+    Index("alerts_trouble", "trouble", unique=True),
+)

@@ -1,0 +1,126 @@
+"""The way of a message: ingress, inbox, outbox, receipt; and what is known of its surroundings."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Table, Text
+
+from singularity.store.schema.base import metadata, queue_columns, required
+
+ingress = Table(
+    "ingress",
+    metadata,
+    *queue_columns(),
+    required("channel", Text),  # public, private, buzz, zap; `unverified` keeps forgeries from claiming an id
+    required("source_id", Text),
+    required("seen_on", JSON),
+    Column("event", Text),  # for a gift wrap, its rumor; kept only while there is work to do
+    Column("message_id", Text),  # the rumor's id, for a gift wrap
+    Index("ingress_source", "source_id", "channel", unique=True),
+    Index("ingress_queue", "state", "priority", "written_at"),
+)
+
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("source_id", Text, primary_key=True),
+    Column("channel", Text, primary_key=True),
+    required("state", Text),
+    Column("reason", Text),
+    sqlite_with_rowid=False,
+)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    *queue_columns(),
+    required("message_id", Text),  # an event or rumor id; for a slot, `slot:NAME:PERIOD`
+    required("kind", Text),  # public, private, buzz or slot
+    required("scope", Text),  # `public`, `private:PUBKEY` or `buzz:CHANNEL`
+    required("author", Text),
+    required("thread", Text),
+    required("trusted", Boolean),
+    Column("event", Text),  # pruned long after the item has ended
+    Column("relay", Text),
+    Column("reply_id", Text),
+    Index("inbox_message", "message_id", unique=True),
+    Index("inbox_queue", "state", "priority", "written_at"),
+    Index("inbox_author", "author", "state", "thread"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    *queue_columns(),
+    required("event_id", Text),
+    required("event", Text),
+    required("route", Text),  # public, private or buzz
+    required("purpose", Text),  # reply, notice, post, alert or copy
+    Column("recipient", Text),
+    Column("relays", JSON),  # a private message's destination
+    Column("rumor", Text),  # a private message's content, should it need a fresh wrap
+    Column("inbox_id", BigInteger),
+    Index("outbox_event", "event_id", unique=True),
+    Index("outbox_queue", "state", "priority", "written_at"),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("event_id", Text, primary_key=True),
+    required("at", Double),
+    required("relay", Text),
+    required("purpose", Text),
+    Column("inbox_id", BigInteger),
+    Index("receipts_inbox", "inbox_id"),
+)
+
+# What was said, by anyone, in the conversations that the being is part of.
+notes = Table(
+    "notes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("scope", Text),
+    required("author", Text),
+    required("written_at", Double),
+    Column("parent_id", Text),
+    required("tags_us", Boolean),
+    required("content", Text),
+    Index("notes_scope", "scope", "written_at"),
+    Index("notes_author", "author", "written_at"),
+    Index("notes_parent", "parent_id"),
+)
+
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("event_id", Text, primary_key=True),
+    Column("author", Text, primary_key=True),
+    required("at", Double),
+)
+
+authors = Table(
+    "authors",
+    metadata,
+    Column("pubkey", Text, primary_key=True),
+    required("fetched_at", Double),
+    required("name", Text),
+    required("is_bot", Boolean),
+    required("read_relays", JSON),
+    required("private_relays", JSON),
+)
+
+# By our own clock: everything that this relay had for this filter before `at` is committed.
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("relay", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    required("at", Double),
+)
+
+refusals = Table(
+    "refusals",
+    metadata,
+    Column("relay", Text, primary_key=True),
+    Column("reason", Text, primary_key=True),
+    required("times", BigInteger),
+    required("last_at", Double),
+)
