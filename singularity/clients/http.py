@@ -15,6 +15,10 @@ import msgspec
 import requests
 import urllib3
 
+from singularity.clients.errors import BadAnswer as BadAnswer
+from singularity.clients.errors import NoAnswer as NoAnswer
+from singularity.clients.errors import ServiceError as ServiceError
+from singularity.clients.errors import Unreachable as Unreachable
 from singularity.system.addresses import is_loopback
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
@@ -22,22 +26,6 @@ CONNECT_TIMEOUT_SECS = 10.0
 
 T = TypeVar("T")
 _exact_json = msgspec.json.Decoder(float_hook=Decimal)
-
-
-class ServiceError(Exception):
-    """An outside service failed. The message names its host and never the path, which may be secret."""
-
-
-class Unreachable(ServiceError):
-    """No connection was made, so the request had no effect."""
-
-
-class NoAnswer(ServiceError):
-    """The request may have arrived, but no whole answer did."""
-
-
-class BadAnswer(ServiceError):
-    """The service answered with something other than its protocol allows."""
 
 
 @dataclass(frozen=True)

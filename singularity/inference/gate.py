@@ -1,0 +1,52 @@
+"""What may stand between the being and its next model call. Work that meets it waits, and is not blamed."""
+
+import shutil
+
+from singularity.being import Being
+from singularity.money.ledger import flow_since
+from singularity.money.life import pass_gate, read_life
+from singularity.store import incidents
+from singularity.store.database import Tx
+from singularity.system.decimals import plain
+
+DAY_SECS = 86400
+
+
+class Held(Exception):
+    """No call may start now. The message says why."""
+
+    def __init__(self, reason: str, wait_secs: float = 0) -> None:
+        super().__init__(reason)
+        self.wait_secs = wait_secs  # how long this work should stand aside for other work
+
+
+class Exhausted(Held):
+    def __init__(self) -> None:
+        super().__init__("the budget is exhausted")
+
+
+def obstacle(being: Being, tx: Tx, provider: str = incidents.PROVIDER) -> Held | None:
+    """Only looks, so views may ask too."""
+    settings, life = being.settings, read_life(tx)
+    if not life.solvent:
+        return Exhausted()
+    if life.paused:
+        return Held("the being is paused")
+    cap_usd = settings.daily_spend_cap_usd
+    if cap_usd is not None and flow_since(tx, tx.now - DAY_SECS).spent >= cap_usd:
+        return Held(f"the daily spend cap of {plain(cap_usd)} USD is reached")
+    if shutil.disk_usage(being.home.state_dir).free < settings.min_free_disk_bytes:
+        return Held("the disk is too full to record a call")
+    outage = incidents.current(tx, provider)
+    # A probe due later than any wait means that the clock was set back.
+    if outage and tx.now < outage.probe_at <= tx.now + settings.backoff_cap_secs:
+        return Held(f"the provider is unavailable: {outage.reason}")
+    return None
+
+
+def check(being: Being, tx: Tx, provider: str = incidents.PROVIDER) -> Held | None:
+    """Also latches exhaustion. Raise the result only after the transaction has committed."""
+    held = obstacle(being, tx, provider)
+    if isinstance(held, Exhausted):
+        pass_gate(tx)
+    return held

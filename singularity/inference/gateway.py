@@ -1,0 +1,152 @@
+"""The one way to a model. Every call passes the gate, is recorded, is sent, and is debited, in `_call`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from singularity.being import Being
+from singularity.clients.chat import Answer, Refusal
+from singularity.clients.errors import ServiceError, Unreachable
+from singularity.inference import calls, gate
+from singularity.inference.calls import Charge
+from singularity.inference.gate import Held
+from singularity.inference.provider import Provider
+from singularity.inference.secrets import Secrets
+from singularity.store import alerts, incidents
+from singularity.store.database import Tx
+from singularity.store.leases import Lease
+from singularity.system.decimals import scaled, total
+
+INFERENCE_LEASE = "inference"
+_HOUR_NS = 3600 * 10**9
+
+
+class CallFailed(Exception):
+    """The call failed in a way that may be this work's own fault, so it uses up an attempt."""
+
+
+@dataclass
+class Thought:
+    """One holding of the inference lease: its deadline, whom it is for, and what it has cost so far."""
+
+    lease: Lease
+    deadline: float  # on the monotonic clock
+    secrets: Secrets
+    inbox_id: int | None = None
+    prepaid: bool = False
+    cost_usd: Decimal = Decimal(0)
+    tokens: int = 0
+
+
+class Gateway:
+    def __init__(self, being: Being, provider: Provider | None = None) -> None:
+        self.being = being
+        self.provider = provider or Provider(being)
+
+    @contextmanager
+    def thinking(self, wait_secs: float = 0) -> Iterator[Thought]:
+        """Take the inference lease, or raise LeaseBusy."""
+        with self.being.leases.hold(INFERENCE_LEASE, wait_secs, on_taking=calls.debit_lost_calls) as lease:
+            deadline = time.monotonic() + self.being.settings.inference_timeout_secs
+            yield Thought(lease, deadline, Secrets.of(self.being))
+
+    def chat(self, thought: Thought, model: str, messages: list[Any], **options: Any) -> dict[str, Any]:
+        """One round: the provider's whole reply, already paid for. Raises Held or CallFailed."""
+        max_tokens = self.being.settings.max_output_tokens
+        messages = thought.secrets.redact(messages)
+        if request_bytes(messages) > self.provider.input_cap_bytes:
+            raise CallFailed(f"the prompt is over the input cap of {self.provider.input_cap_bytes} bytes")
+        body = {**options, "model": model, "messages": messages, self.provider.max_tokens_field: max_tokens}
+        return self._call(thought, "/chat/completions", body, max_tokens)
+
+    def embed(self, thought: Thought, model: str, texts: list[str]) -> dict[str, Any]:
+        return self._call(thought, "/embeddings", {"model": model, "input": thought.secrets.redact(texts)}, 0)
+
+    def _call(self, thought: Thought, path: str, body: dict[str, Any], max_tokens: int) -> dict[str, Any]:
+        store, model = self.being.store, body["model"]
+        left_secs = thought.deadline - time.monotonic()
+        if left_secs <= 0:
+            raise CallFailed("the thought ran past its deadline")
+        estimate_usd = self._estimate_usd(thought, body, max_tokens)
+
+        with store.write(durable=True) as tx:
+            thought.lease.check(tx)
+            held = gate.check(self.being, tx, self.provider.subject)
+            if not held:
+                call_id = calls.record_intent(tx, model, estimate_usd, thought.inbox_id, thought.prepaid)
+        if held:
+            raise held
+
+        began_ns, answer = time.monotonic_ns(), None
+        try:
+            answer = self._send(path, body, left_secs)
+        finally:  # also when Ctrl-C or the end of the grace interrupts the call
+            charge = self._charge(model, answer, time.monotonic_ns() - began_ns)
+            # Need not be durable: should a power cut undo it, the intent remains and is estimated.
+            with store.write() as tx:
+                cost_usd = calls.debit(tx, call_id, charge)
+                trouble = answer and self._judge(tx, thought, answer.refusal)
+            thought.cost_usd = total((thought.cost_usd, cost_usd, charge.instance_usd))
+            thought.tokens += charge.tokens
+        if trouble:
+            raise trouble
+        return answer.body
+
+    def _estimate_usd(self, thought: Thought, body: dict[str, Any], max_tokens: int) -> Decimal:
+        try:
+            return self.provider.rates(body["model"]).estimate_usd(request_bytes(body), max_tokens)
+        except ServiceError as error:
+            with self.being.store.write() as tx:
+                trouble = self._report(tx, thought, Refusal(str(error), "provider"))
+            raise trouble from error
+
+    def _send(self, path: str, body: dict[str, Any], timeout_secs: float) -> Answer:
+        try:
+            return self.provider.post(path, body, timeout_secs)
+        except Unreachable as error:
+            return Answer({}, None, None, Refusal(str(error), "provider"))
+        except ServiceError as error:
+            return Answer({}, None, None, Refusal(str(error), "unclear", may_have_run=True))
+
+    def _charge(self, model: str, answer: Answer | None, duration_ns: int) -> Charge:
+        if answer and answer.refusal and not answer.refusal.may_have_run:
+            return Charge(Decimal(0), refused=True)
+        charge = Charge(instance_usd=scaled(self.being.settings.instance_usd_per_hour, duration_ns, _HOUR_NS))
+        if answer and answer.usage:
+            cost_usd = self.provider.cost_usd(model, answer.usage)
+            charge = replace(charge, cost_usd=cost_usd, tokens=answer.usage.tokens)
+        return replace(charge, request_id=answer.request_id if answer else None)
+
+    def _judge(self, tx: Tx, thought: Thought, refusal: Refusal | None) -> Held | CallFailed | None:
+        if refusal and refusal.blame != "request":
+            return self._report(tx, thought, refusal)
+        if incidents.close(tx, self.provider.subject):
+            self.being.inbox.hasten(tx)
+        return CallFailed(thought.secrets.redact(refusal.reason)) if refusal else None
+
+    def _report(self, tx: Tx, thought: Thought, refusal: Refusal) -> Held | CallFailed:
+        """Open or prolong the provider's outage, and say what that means for the work in hand."""
+        settings, reason = self.being.settings, thought.secrets.redact(refusal.reason)
+        outage = incidents.report(
+            tx, self.provider.subject, reason, settings.probe_first_secs, settings.probe_cap_secs
+        )
+        wait_secs = min(max(outage.probe_at - tx.now, refusal.retry_after_secs), settings.backoff_cap_secs)
+        incidents.set_probe(tx, self.provider.subject, tx.now + wait_secs)
+        if refusal.unpaid or tx.now - outage.opened_at >= settings.alert_after_secs:
+            alerts.add(
+                tx, f"incident {outage.id}", f"The model provider is failing, and work waits: {reason}"
+            )
+        if refusal.blame == "provider":
+            return Held(f"the provider is unavailable: {reason}")
+        # Work that breaks a healthy provider is the suspect. Later failures are the outage's, and the
+        # work stands aside so that the next probe is made with other work.
+        return CallFailed(reason) if outage.failures == 1 else Held(reason, wait_secs + 1)
+
+
+def request_bytes(part: object) -> int:
+    return len(msgspec.json.encode(part))

@@ -1,0 +1,99 @@
+"""Where calls go, with which key, and at what price."""
+
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlsplit
+
+from singularity.being import Being
+from singularity.clients.chat import Answer, ModelApi, Usage
+from singularity.clients.errors import ServiceError, Unreachable
+from singularity.inference.embedded import read_endpoint
+from singularity.money.policy import MODES
+from singularity.money.prices import Rates, catalogue_rates, configured_rates, listed_rates
+from singularity.store import incidents
+from singularity.system.errors import UserError
+from singularity.system.files import read_operator_file
+
+_TEMPLATE_TOKENS = 256  # what a chat template adds around the messages
+
+
+class Provider:
+    subject = incidents.PROVIDER  # what its outages are filed under
+
+    def __init__(self, being: Being) -> None:
+        self._home, self._settings = being.home, being.settings
+        self.embedded = not being.settings.model_url
+        self._api: ModelApi | None = None
+        self._rates: dict[str, Rates] = {}
+
+    def connection(self) -> tuple[ModelApi, str | None]:
+        """Looked up for each call: the key file may be replaced, and the embedded model may restart."""
+        url, key = (self._settings.model_url, self._key()) if self._settings.model_url else self._embedded()
+        if self._api is None or self._api.http.base_url != url:
+            self._api = ModelApi(url)
+        return self._api, key
+
+    def post(self, path: str, body: dict[str, Any], timeout_secs: float) -> Answer:
+        """For the gateway alone."""
+        api, key = self.connection()
+        return api.post(path, body, key, timeout_secs)
+
+    def check(self) -> None:
+        """Refuse a model without a price. Raises ServiceError if only the provider could tell, and is down."""
+        self._key()
+        for mode in MODES:
+            self.rates(self._settings.model_for(mode))
+
+    def rates(self, model: str) -> Rates:
+        if model not in self._rates:
+            self._rates[model] = configured_rates(self._settings, model) or self._look_up_rates(model)
+        return self._rates[model]
+
+    def cost_usd(self, model: str, usage: Usage) -> Decimal | None:
+        """None if the usage block does not say enough."""
+        if usage.cost_usd is not None or not usage.tokens:
+            return usage.cost_usd
+        return self.rates(model).cost_usd(usage.prompt_tokens, usage.completion_tokens, usage.cached_tokens)
+
+    @property
+    def input_cap_bytes(self) -> int:
+        settings = self._settings
+        # At worst each byte is a token, and the embedded model refuses what overflows its context.
+        room_tokens = settings.local_context_tokens - settings.max_output_tokens - _TEMPLATE_TOKENS
+        return min(settings.max_input_bytes, room_tokens) if self.embedded else settings.max_input_bytes
+
+    @property
+    def max_tokens_field(self) -> str:
+        openai = urlsplit(self._settings.model_url or "").hostname == "api.openai.com"
+        return self._settings.max_tokens_field or ("max_completion_tokens" if openai else "max_tokens")
+
+    @property
+    def enforces_schema(self) -> bool:
+        return self.embedded if self._settings.enforce_schema is None else self._settings.enforce_schema
+
+    def _key(self) -> str | None:
+        path = self._settings.model_key_file
+        key = read_operator_file(path).strip() if path else None
+        if key is not None and (len(key.split()) != 1 or not key.isascii() or set(key) & set("\"'")):
+            raise UserError(f"{path} must hold the API key and nothing else: no name, quotes or comment")
+        return key
+
+    def _embedded(self) -> tuple[str, str]:
+        endpoint = read_endpoint(self._home)
+        if endpoint is None:
+            raise Unreachable("the embedded model is not running")
+        return endpoint.url, endpoint.key
+
+    def _look_up_rates(self, model: str) -> Rates:
+        api, key = self.connection()
+        try:
+            rates = listed_rates(api, model, key) or catalogue_rates(model, api.http.base_url)
+        except ServiceError:
+            if (rates := catalogue_rates(model, api.http.base_url)) is None:
+                raise
+        if rates is None:
+            raise UserError(
+                f"no price is known for the model {model}: set input_price_usd_per_million and "
+                "output_price_usd_per_million (0 if it is free)"
+            )
+        return rates

@@ -1,0 +1,36 @@
+"""The being's secrets, so that none reaches a model, a log or an event."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from singularity.being import Being
+from singularity.system.files import read_operator_file
+
+# Anybody's, not only ours: a secret key, ecash, an API key.
+_SHAPES = r"nsec1[02-9ac-hj-np-z]{20,}|cashu[AB][\w+/=-]{40,}|\bsk-[\w-]{20,}"
+_SHORTEST_SECRET_CHARS = 8  # local servers take placeholder keys such as "ollama", which are ordinary words
+
+
+class Secrets:
+    def __init__(self, known: Iterable[str]) -> None:
+        literals = (secret.split() for secret in known if len(secret.strip()) >= _SHORTEST_SECRET_CHARS)
+        spelled = (r"[\W\d]+".join(map(re.escape, words)) for words in literals)  # a phrase may be numbered
+        self._pattern = re.compile("|".join((*spelled, _SHAPES)), re.IGNORECASE)
+
+    @classmethod
+    def of(cls, being: Being, *others: str | None) -> "Secrets":
+        files = (being.settings.model_key_file, being.home.seed_file)
+        in_files = (read_operator_file(path) for path in files if path and path.exists())
+        return cls((being.keys.secret.hex(), being.chat_keys.secret.hex(), *in_files, *filter(None, others)))
+
+    def found_in(self, text: str) -> bool:
+        return self._pattern.search(text) is not None
+
+    def redact(self, value: Any) -> Any:
+        """A text, or anything made of dicts, lists and texts, with every secret taken out."""
+        if isinstance(value, str):
+            return self._pattern.sub("[secret]", value)
+        if isinstance(value, dict):
+            return {name: self.redact(each) for name, each in value.items()}
+        return [self.redact(each) for each in value] if isinstance(value, list) else value
