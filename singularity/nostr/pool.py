@@ -1,0 +1,129 @@
+"""Connections to many relays, dialled on demand and kept open, and questions put to all of them at once."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Self
+
+from singularity.nostr.connection import Connection, Dialing
+from singularity.nostr.events import Event, Filter, matches
+from singularity.system.addresses import is_loopback
+from singularity.system.backoff import doubling, jittered
+from singularity.system.threads import repeating
+
+_TICK_SECS = 0.5
+_FIRST_REDIAL_SECS = 0.25
+_LOOPBACK_REDIAL_CAP_SECS = 2  # no rate limit to respect there
+_STEADY_SECS = 60  # a connection that lasted this long wipes out the relay's earlier failures
+_GUEST_IDLE_SECS = 120
+_MAX_GUESTS = 64
+
+
+@dataclass
+class _Line:
+    connection: Connection
+    guest: bool  # a stranger's relay, kept open only while it is in use
+    failures: int = 0
+    redial_at: float | None = None
+
+
+@dataclass
+class Findings:
+    events: list[Event] = field(default_factory=list)  # authentic, and what was asked for
+    answered: set[str] = field(default_factory=set)
+    seen_on: dict[str, str] = field(default_factory=dict)  # event id -> a relay that has it
+
+
+class Pool:
+    def __init__(self, dialing: Callable[[str, bool], Dialing], redial_cap_secs: float) -> None:
+        self._dialing, self._redial_cap_secs = dialing, redial_cap_secs
+        self._lines: dict[str, _Line] = {}
+        self._mutex = threading.Lock()
+        self._exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._exit.enter_context(repeating("keeping time for relays", self._tick, _TICK_SECS))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+        for line in list(self._lines.values()):
+            line.connection.close()
+
+    def get(self, url: str, *, vouched_for: bool = False) -> Connection:
+        """While a failed relay is being left alone, this is its closed connection, which fails at once."""
+        with self._mutex:
+            line = self._lines.get(url)
+            if line and not (line.connection.closed and time.monotonic() >= self._redial_at(url, line)):
+                return line.connection
+            dialing = self._dialing(url, vouched_for)
+            self._lines[url] = _Line(
+                Connection(url, dialing), dialing.public_only, line.failures if line else 0
+            )
+            return self._lines[url].connection
+
+    def find(
+        self,
+        urls: Iterable[str],
+        wanted: Filter,
+        timeout_secs: float,
+        enough: Callable[[Findings], bool] = lambda _: False,
+        *,
+        vouched_for: bool = False,
+    ) -> Findings:
+        """Ask all at once. Returns when all have answered, when there is `enough`, or at the deadline."""
+        deadline, found = time.monotonic() + timeout_secs, Findings()
+        connections = (self.get(url, vouched_for=vouched_for) for url in urls)
+        asked = {c.query(wanted, timeout_secs): c.url for c in connections if not c.lags(timeout_secs)}
+        while asked and not enough(found):
+            done, _ = wait(asked, max(deadline - time.monotonic(), 0), FIRST_COMPLETED)
+            if not done:
+                break
+            for future in done:
+                url = asked.pop(future)
+                if not future.exception():
+                    _add(found, url, future.result(), wanted)
+        return found
+
+    def _redial_at(self, url: str, line: _Line) -> float:
+        if line.redial_at is None:
+            connection = line.connection
+            steady = connection.opened_at and connection.heard_at - connection.opened_at > _STEADY_SECS
+            line.failures = 0 if steady else line.failures + 1
+            cap_secs = _LOOPBACK_REDIAL_CAP_SECS if is_loopback(url) else self._redial_cap_secs
+            wait_secs = (
+                jittered(doubling(_FIRST_REDIAL_SECS, cap_secs, line.failures)) if line.failures else 0
+            )
+            line.redial_at = time.monotonic() + wait_secs
+        return line.redial_at
+
+    def _tick(self) -> None:
+        with self._mutex:
+            guests = sorted((line for line in self._lines.values() if line.guest), key=_last_use)
+            idle = [line for line in guests if time.monotonic() - _last_use(line) > _GUEST_IDLE_SECS]
+            dismissed = max(idle, guests[:-_MAX_GUESTS], key=len)
+            for line in dismissed:
+                del self._lines[line.connection.url]
+            for url, line in self._lines.items():
+                if line.connection.closed:
+                    self._redial_at(url, line)  # the wait runs from the failure, not from the next use
+            live = [line.connection for line in self._lines.values() if not line.connection.closed]
+        for line in dismissed:
+            line.connection.close()
+        for connection in live:
+            connection.tick()
+
+
+def _last_use(line: _Line) -> float:
+    return line.connection.used_at
+
+
+def _add(found: Findings, url: str, events: list[Event], wanted: Filter) -> None:
+    found.answered.add(url)
+    for event in events:
+        if event.id not in found.seen_on and matches(event, wanted) and event.is_authentic():
+            found.seen_on[event.id] = url
+            found.events.append(event)
