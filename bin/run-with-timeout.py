@@ -1,0 +1,1 @@
+../singularity/system/run_with_timeout.py

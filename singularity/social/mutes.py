@@ -1,0 +1,73 @@
+"""Messages that someone has asked us not to hear: mutes (NIP-51) and deletions (NIP-09)."""
+
+import logging
+
+import msgspec
+from sqlalchemy import bindparam, select
+
+from singularity.being import Being
+from singularity.nostr.events import Event, Tags
+from singularity.nostr.keys import HEX_32
+from singularity.store import facts
+from singularity.store.database import Tx, insert_new
+from singularity.store.schema.messages import deletions
+
+_MUTE_LIST_FACT = "mute list"
+_DELETE = insert_new(deletions)
+_DELETED = select(deletions.c.at).where(
+    deletions.c.event_id == bindparam("target"), deletions.c.author == bindparam("by")
+)
+
+log = logging.getLogger(__name__)
+
+
+class MuteList(msgspec.Struct):
+    created_at: int = 0
+    pubkeys: frozenset[str] = frozenset()
+    threads: frozenset[str] = frozenset()
+    hashtags: frozenset[str] = frozenset()
+    words: frozenset[str] = frozenset()
+
+
+def is_muted(being: Being, tx: Tx, message: Event) -> bool:
+    if message.pubkey in being.trusted_pubkeys:
+        return False
+    muted, text = facts.get(tx, _MUTE_LIST_FACT, MuteList) or MuteList(), message.content.casefold()
+    return (
+        message.pubkey in muted.pubkeys
+        or message.pubkey in being.settings.muted_pubkeys
+        or not muted.threads.isdisjoint((*message.values("e"), *message.values("E")))
+        or not muted.hashtags.isdisjoint(map(str.casefold, message.values("t")))
+        or any(word in text for word in (*muted.words, *being.settings.muted_words) if word)
+    )
+
+
+def adopt_mute_list(being: Being, tx: Tx, listing: Event) -> None:
+    known = facts.get(tx, _MUTE_LIST_FACT, MuteList)
+    if known and known.created_at > listing.created_at:
+        return
+    tags = [tag for tag in (*listing.tags, *_private_tags(being, listing)) if len(tag) > 1]
+    values = (
+        frozenset(tag[1].casefold() for tag in tags if tag[0] == name) for name in ("p", "e", "t", "word")
+    )
+    facts.put(tx, _MUTE_LIST_FACT, MuteList(listing.created_at, *values))
+
+
+def _private_tags(being: Being, listing: Event) -> Tags:
+    if not listing.content:
+        return []
+    try:
+        return msgspec.json.decode(being.keys.decrypt(being.pubkey, listing.content), type=Tags)
+    except ValueError:
+        log.warning("the private part of the mute list is not in NIP-44 form, so only its public part holds")
+        return []
+
+
+def note_deletion(tx: Tx, request: Event) -> None:
+    targets = filter(HEX_32.fullmatch, request.values("e")[:100])
+    tx.run_many(_DELETE, [{"event_id": target, "author": request.pubkey, "at": tx.now} for target in targets])
+
+
+def is_deleted(tx: Tx, message: Event) -> bool:
+    """Only its own author can delete a message."""
+    return tx.scalar(_DELETED, target=message.id, by=message.pubkey) is not None

@@ -1,0 +1,47 @@
+"""`singularity-step-now NAME`: run the `run(being) -> Rest` of the module of that name in this package."""
+
+import importlib
+import importlib.util
+import logging
+import os
+import sys
+
+from singularity.being import open_being
+from singularity.clients.errors import ServiceError
+from singularity.home import Home
+from singularity.steps.rest import resting_after
+from singularity.system.errors import UserError
+from singularity.system.text import printable
+from singularity.views.mirror import mirroring
+
+
+class _Formatter(logging.Formatter):
+    """The heartbeat adds the time and the step's name."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def run_step(name: str) -> None:
+    module_name = f"singularity.steps.{name}"
+    known = name.isidentifier() and importlib.util.find_spec(module_name)
+    step = getattr(importlib.import_module(module_name), "run", None) if known else None
+    if step is None:
+        raise UserError(f"there is no built-in step named {name!r}")
+    home = Home.find()
+    if not home.database.exists():
+        return  # no being yet, so nothing to look after
+    with open_being(home) as being, mirroring(being), resting_after(home, name) as rests:
+        rests.append(step(being))
+
+
+def main() -> None:
+    os.umask(0o077)
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_Formatter())
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("singularity").setLevel(logging.INFO)
+    try:
+        run_step(" ".join(sys.argv[1:]))
+    except (UserError, ServiceError) as error:
+        sys.exit(printable(str(error)))

@@ -1,0 +1,48 @@
+"""How a built-in step says when it is next needed.
+
+Starting Python for seven steps every 30 s would cost several percent of a core. So each step leaves a
+file with the span of its rest and the paths to watch, and `singularity-step`, a shell script, starts
+Python only once the span is over, a watched path has changed, or the file is gone.
+"""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from singularity.home import Home
+
+_FILE_CLOCK_LAG_SECS = 0.02  # file times come from a coarser clock
+
+
+@dataclass(frozen=True)
+class Rest:
+    """Due again after `secs`, or when anything at or under a watched path changes."""
+
+    secs: float
+    watching: Sequence[Path] = ()
+
+
+EVERY_CYCLE = Rest(0)
+UNTIL_RECONFIGURED = Rest(86400)  # the settings are always watched
+
+
+@contextmanager
+def resting_after(home: Home, step: str) -> Iterator[list[Rest]]:
+    """Run a step in the block, and append its rest. The rest counts from before the block, so that
+    nothing which happens meanwhile is slept through."""
+    path = home.rests_dir / step
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    began = time.time() - _FILE_CLOCK_LAG_SECS
+    path.write_text("0 0\n")
+    rests: list[Rest] = []
+    yield rests
+    watched = (home.settings_file.parent, *rests[0].watching)
+    lines = (f"{int(began)} {int(began + rests[0].secs)}", *map(str, watched))
+    # If the file is gone, someone has made the step due again while it ran.
+    with suppress(FileNotFoundError), path.open("r+", encoding="utf-8") as file:
+        file.write("\n".join(lines) + "\n")
+        file.flush()
+        os.utime(file.fileno(), (began, began))

@@ -1,0 +1,92 @@
+"""Beings in temporary homes, driven inside the test's own process."""
+
+import json
+import time
+from decimal import Decimal
+
+from sqlalchemy import select
+
+from singularity.being import Being
+from singularity.home import Home
+from singularity.money.life import be_born, read_life
+from singularity.nostr.events import Event, Kind, sign
+from singularity.nostr.keys import Keys
+from singularity.operations.layout import lay_out
+from singularity.settings.load import load_settings
+from singularity.social.admission import admit
+from singularity.store.schema.core import journal
+from singularity.store.schema.messages import outbox
+
+
+class Clock:
+    def __init__(self, now=None):
+        self.now = time.time() if now is None else now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, secs):
+        self.now += secs
+
+
+def toml_value(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {toml_value(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(toml_value, value)) + "]"
+    return f"{value:f}" if isinstance(value, Decimal) else json.dumps(value, default=str)
+
+
+def write_settings(home, **settings):
+    home.settings_file.write_text(
+        "".join(f"{key} = {toml_value(value)}\n" for key, value in settings.items())
+    )
+
+
+def make_home(folder, **settings):
+    home = Home.at(folder)
+    lay_out(home)
+    write_settings(home, **settings)
+    return home
+
+
+def reopen(home, clock=time.time):
+    return Being(home, load_settings(home, {}), clock)
+
+
+def make_being(folder, clock=time.time, **settings):
+    being = reopen(make_home(folder, **settings), clock)
+    be_born(being)
+    return being
+
+
+def mention(being, text="hi", author=None, tags=(), kind=Kind.NOTE):
+    """Put a mention in the inbox, as the subscriber would."""
+    event = sign(author or Keys.generate(), kind, text, [["p", being.pubkey], *tags], being.store.clock())
+    with being.store.write() as tx:
+        admit(being, tx, event, "ws://127.0.0.1:1", enrich=False)
+    return event
+
+
+def drain(worker):
+    while worker.work_once():
+        pass
+
+
+def rows(being, table, *conditions):
+    with being.store.read() as tx:
+        return tx.all(select(table).where(*conditions))
+
+
+def life_of(being):
+    with being.store.read() as tx:
+        return read_life(tx)
+
+
+def journal_of(being, entry_type=None):
+    entries = [{"type": row.type, **row.details} for row in rows(being, journal)]
+    return [entry for entry in entries if entry_type in (None, entry["type"])]
+
+
+def outgoing(being):
+    return [Event.from_json(row.event) for row in rows(being, outbox)]
