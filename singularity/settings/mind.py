@@ -1,9 +1,22 @@
 """Settings of thinking."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from singularity.settings.fields import Limit, SecsOrZero, setting
+import msgspec
+
+from singularity.settings.fields import Count, Limit, Name, Secs, SecsOrZero, setting
+from singularity.system.errors import UserError
+
+
+class McpServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    command: Name
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    env_files: dict[str, Path] = {}  # variable -> the file that holds its secret value
+    reports_revenue: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,5 +24,48 @@ class MindSettings:
     """Thinking"""
 
     backend: Literal["api", "pi"] = setting("api", "Who runs a thought's rounds.")
+    pi_command: Name = setting("pi", "Pi's executable: a name on the PATH, or a path from the home.")
     max_tool_rounds: Limit = setting(8, "Model rounds in one thought.")
     cycle_interval_secs: SecsOrZero = setting(5, "The pause between the cycles of `run`.")
+    cycle_period_secs: Secs | None = setting(None, "The period of the `cycle` slot. Without it, off.")
+    post_period_secs: Secs | None = setting(None, "The period of the `post` slot. Without it, off.")
+    reflect_period_secs: Secs | None = setting(None, "The period of the `reflect` slot. Without it, off.")
+    posts_per_day: Count = setting(4, "Original notes in 24 hours, from the slot and the tool together.")
+    tool_form: Literal["native", "json", "none"] | None = setting(
+        None,
+        "How tools are offered: as the API's `tools`, as JSON described in the prompt, or not at all. "
+        "Without it, `native`; the embedded model gets `json`, and no tools while it answers a message.",
+    )
+    tool_calls_per_round: Limit = setting(8, "Further calls in one round are refused.")
+    tool_timeout_secs: Secs = setting(60, "The deadline of an MCP server's start, and of each call to it.")
+    tool_result_bytes: Limit = setting(4000, "How much of a tool's result the model sees.")
+    tool_retry_secs: SecsOrZero = setting(60, "How long an MCP server that failed to start is left alone.")
+    stranger_tools: tuple[str, ...] = setting(
+        (), "MCP tools (`SERVER__TOOL`) that a stranger's message may reach, beside the read-only ones."
+    )
+    mcp_servers: dict[str, McpServer] = setting(
+        {},
+        "One table `[mcp_servers.NAME]` for each MCP server: `command`, and optionally `args`, `env`, "
+        "`env_files` (variable = a file with its secret value) and `reports_revenue`.",
+    )
+
+    def check(self) -> None:
+        for name in self.mcp_servers:
+            if not re.fullmatch(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*", name) or len(name) > 24:
+                raise UserError(
+                    f"mcp_servers.{name!r}: name it with up to 24 letters, digits, - and single _"
+                )
+        for tool in self.stranger_tools:
+            server, _, rest = tool.partition("__")
+            if not rest or server not in self.mcp_servers:
+                raise UserError(f"stranger_tools: {tool!r} is not SERVER__TOOL for a server in mcp_servers")
+
+    @property
+    def slot_periods_secs(self) -> dict[str, float]:
+        """The slots that are switched on."""
+        periods = {
+            "cycle": self.cycle_period_secs,
+            "post": self.post_period_secs,
+            "reflect": self.reflect_period_secs,
+        }
+        return {name: secs for name, secs in periods.items() if secs}
