@@ -1,6 +1,7 @@
 """The things that Cashu passes around (NUT-00). Points and scalars are hex, as on the wire."""
 
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -61,6 +62,11 @@ class Proof(Secretive, frozen=True):
 
 def total(notes: Iterable[Proof | Output]) -> int:
     return sum(note.amount for note in notes)
+
+
+def digest(proofs: Iterable[Proof]) -> str:
+    """A name for this very ecash, however its token is spelt, that is safe to show."""
+    return sha256(msgspec.json.encode(sorted(proof.secret for proof in proofs))).hexdigest()[:24]
 
 
 def denominations(sats: int) -> list[int]:

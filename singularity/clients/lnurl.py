@@ -4,7 +4,6 @@ The server behind an address is a stranger's and names the next URL itself, so e
 over TLS to a public address. The one exception is an address on loopback that the operator wrote.
 """
 
-import re
 import socket
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
@@ -16,11 +15,11 @@ from singularity.cashu.bolt11 import BadInvoice, Invoice, read_invoice
 from singularity.clients.dialing import dial_with
 from singularity.clients.http import CONNECT_TIMEOUT_SECS, BadAnswer, Http, Unreachable
 from singularity.clients.refusals import Refused
+from singularity.settings.wallet import parse_lightning_address
 from singularity.system.addresses import is_loopback, public_address
 from singularity.system.errors import UserError
 
 T = TypeVar("T")
-_ADDRESS = re.compile(r"([a-z0-9_+-][a-z0-9._+-]{0,99})@([a-z0-9][a-z0-9.-]{0,252}(?::[0-9]{1,5})?)")
 
 
 class PayTerms(msgspec.Struct, frozen=True, rename="camel"):
@@ -38,9 +37,11 @@ class _Callback(msgspec.Struct):
 
 class LightningAddress:
     def __init__(self, address: str, *, from_operator: bool = False, timeout_secs: float = 20.0) -> None:
-        if not (parts := _ADDRESS.fullmatch(address.strip().lower())):
-            raise UserError("that is not a Lightning address, which looks like name@example.com")
-        self.address, self.name, self.host = parts[0], parts[1], parts[2]
+        try:
+            self.address = parse_lightning_address(address)
+        except ValueError as error:
+            raise UserError(f"that is {error}") from None
+        self.name, _, self.host = self.address.partition("@")
         self.timeout_secs = timeout_secs
         self._local = from_operator and is_loopback(f"http://{self.host}")
 

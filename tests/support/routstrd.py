@@ -13,7 +13,8 @@ PROVIDER = "https://provider.invalid/"
 USAGE_TABLE = """CREATE TABLE IF NOT EXISTS usage_tracking (
     id TEXT PRIMARY KEY, timestamp INTEGER NOT NULL, model_id TEXT NOT NULL, base_url TEXT NOT NULL,
     request_id TEXT NOT NULL, cost REAL NOT NULL, sats_cost REAL NOT NULL, prompt_tokens INTEGER NOT NULL,
-    completion_tokens INTEGER NOT NULL, total_tokens INTEGER NOT NULL, client TEXT, session_id TEXT, tags TEXT)"""
+    completion_tokens INTEGER NOT NULL, total_tokens INTEGER NOT NULL, client TEXT,
+    session_id TEXT, tags TEXT)"""
 
 
 class FakeRoutstrd(JsonService):

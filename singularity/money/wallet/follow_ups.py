@@ -1,0 +1,15 @@
+"""Rows of other parts that must commit together with a wallet operation's outcome.
+
+A follow-up is looked up here by the operation's purpose, not passed in by the caller, because the
+process that finishes an operation may not be the one that began it. It runs after the sats are booked,
+when the operation is DONE and each time it FAILS. It must not touch the network, and must pass over
+operations that are not its own.
+"""
+
+from collections.abc import Callable
+
+from singularity.being import Being
+from singularity.money.wallet.interface import Operation, Purpose
+from singularity.store.database import Tx
+
+FOLLOW_UPS: dict[Purpose, Callable[[Being, Tx, Operation], None]] = {}

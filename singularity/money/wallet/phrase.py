@@ -1,0 +1,54 @@
+"""The seed phrase: showing it, and getting money back with it."""
+
+from collections.abc import Sequence
+
+from singularity.being import Being
+from singularity.cashu.keysets import MAX_INPUTS
+from singularity.cashu.notes import CashuError, digest
+from singularity.cashu.seed import Seed
+from singularity.cashu.tokens import Token, encode_token
+from singularity.money.wallet.desk import Desk
+from singularity.money.wallet.interface import Purpose, Wallet, WalletError
+from singularity.money.wallet.scanning import scan
+from singularity.system.files import write_atomically
+
+
+def phrase_and_mints(being: Being) -> tuple[str, list[str]]:
+    """All that a recovery needs. Makes the phrase if there is none yet."""
+    desk = Desk(being)
+    return desk.seed.phrase, desk.known_mints()
+
+
+def recover(being: Being, wallet: Wallet, phrase: str | None, more_mints: Sequence[str]) -> int:
+    """Returns the change in the wallet's sats. Without `phrase`, scans with the wallet's own.
+
+    A wallet with no phrase adopts this one. A wallet with another keeps its own, and sweeps the money in.
+    """
+    desk = Desk(being)
+    try:
+        seed = Seed(phrase) if phrase else desk.seed
+        mints = desk.known_mints(more_mints)
+        if not mints:
+            raise WalletError("name the mint to recover from: set mint_url, or give --mint URL")
+        with wallet.exclusive():
+            write_atomically(being.home.seed_file, seed.phrase + "\n", durable=True, replace=False)
+            if seed.phrase == desk.seed.phrase:
+                return wallet.rescan(mints)
+            return sum(_sweep(desk, wallet, seed, mint_url) for mint_url in mints)
+    except CashuError as error:
+        raise WalletError(str(error)) from None
+
+
+def _sweep(desk: Desk, wallet: Wallet, seed: Seed, mint_url: str) -> int:
+    unspent, _ = scan(desk, desk.mint(mint_url), seed)
+    known = desk.records.secrets("free", "held", "sent")
+    unspent = [proof for proof in unspent if proof.secret not in known]
+    gained_sats = 0
+    for start in range(0, len(unspent), MAX_INPUTS):
+        proofs = unspent[start : start + MAX_INPUTS]
+        token = encode_token(Token(mint_url, proofs))
+        operation = wallet.receive(f"recover:{digest(proofs)}", token, Purpose.DEPOSIT)
+        if not operation.done:
+            raise WalletError(f"{operation.sats} sats were found, but are not in yet: {operation.problem}")
+        gained_sats += operation.sats - operation.fee_sats
+    return gained_sats
