@@ -6,7 +6,8 @@ import msgspec
 
 from singularity.cashu.notes import Sats, Secretive
 from singularity.clients.daemon import output_of
-from singularity.clients.http import BadAnswer, Http
+from singularity.clients.errors import BadAnswer
+from singularity.clients.http import Http
 
 
 class RefundResult(msgspec.Struct, frozen=True, rename="camel"):
