@@ -1,0 +1,77 @@
+"""The embeddings endpoint: a second provider, behind the same gate and in the same ledger."""
+
+import time
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from singularity.being import Being
+from singularity.clients.chat import Answer, ModelApi
+from singularity.inference.gateway import CallFailed, Gateway, Thought
+from singularity.inference.provider import Provider
+from singularity.money.prices import Rates
+from singularity.system.errors import UserError
+from singularity.system.files import read_operator_file
+
+
+class _Embedding(msgspec.Struct):
+    embedding: list[Any]  # the client reads each fraction as a Decimal
+    index: int = 0
+
+
+class EmbeddingsProvider(Provider):
+    subject = "embeddings"  # its outages hold up no reply
+
+    def __init__(self, being: Being) -> None:
+        super().__init__(being)
+        self._endpoint = ModelApi(being.settings.embeddings_url or "")
+        self._endpoint_key = _read_key(being)
+
+    def connection(self) -> tuple[ModelApi, str | None]:
+        return self._endpoint, self._endpoint_key
+
+    def post(self, path: str, body: dict[str, Any], timeout_secs: float) -> Answer:
+        return self._endpoint.post(path, body, self._endpoint_key, timeout_secs)
+
+    def rates(self, model: str) -> Rates:
+        return Rates(self._settings.embeddings_price_usd_per_million or Decimal(0), Decimal(0))
+
+
+class Embedder:
+    def __init__(self, being: Being) -> None:
+        self.gateway = Gateway(being, EmbeddingsProvider(being))
+        self.model = being.settings.embeddings_model or ""
+        self._max_bytes = being.settings.embeddings_input_bytes
+
+    def embed(self, thought: Thought, texts: list[str], timeout_secs: float) -> list[list[float]]:
+        """A vector for each text, charged to the thought. Raises Held or CallFailed."""
+        # Redacted first, as a secret that was cut in two would no longer be recognized.
+        whole = (thought.secrets.redact(text).encode(errors="replace") for text in texts)
+        inputs = [text[: self._max_bytes].decode(errors="ignore") for text in whole]
+        hurried = replace(thought, deadline=min(thought.deadline, time.monotonic() + timeout_secs))
+        try:
+            body = self.gateway.embed(hurried, self.model, inputs)
+        finally:
+            thought.cost_usd, thought.tokens = hurried.cost_usd, hurried.tokens
+        return _vectors(body, len(texts))
+
+
+def _vectors(body: dict[str, Any], count: int) -> list[list[float]]:
+    try:
+        rows = sorted(msgspec.convert(body.get("data"), list[_Embedding]), key=lambda row: row.index)
+        vectors = [list(map(float, row.embedding)) for row in rows]
+    except (msgspec.ValidationError, TypeError, ValueError, OverflowError):
+        vectors = []
+    if len(vectors) != count or len(set(map(len, vectors))) != 1 or not all(map(any, vectors)):
+        raise CallFailed("the embeddings endpoint did not answer with a vector for each text")
+    return vectors
+
+
+def _read_key(being: Being) -> str | None:
+    path = being.settings.embeddings_key_file
+    key = read_operator_file(path).strip() if path else None
+    if key is not None and (len(key.split()) != 1 or not key.isascii()):
+        raise UserError(f"{path} must hold the API key and nothing else")
+    return key

@@ -1,0 +1,1 @@
+"""What the being remembers: wiki pages, the day journal, and recall."""

@@ -1,0 +1,59 @@
+"""The journal's entries as sentences."""
+
+from collections import defaultdict
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from singularity.memory.markdown import as_text
+from singularity.memory.scopes import PUBLIC
+from singularity.nostr.keys import npub
+from singularity.store.database import Tx
+from singularity.store.schema.messages import deletions, notes
+
+_QUOTED_CHARS = 160
+
+# `days` decides by a sentence's first word who may be shown it.
+SENTENCES = {
+    "replied": "answered {who}: “{said}”",
+    "posted": "posted “{said}”",
+    "skipped": "skipped {who}: {reason}",
+    "learned": "learned: {text}",
+    "page_written": "wrote the page {page}",
+    "cycle_finished": "finished cycle {cycle}: {status}",
+    "revenue_credited": "earned {amount} USD: {source}",
+    "cost_debited": "spent {amount} USD: {source}",
+    "sats_moved": "moved sats: {everything}",
+    "stopped": "stopped: {status}",
+    "revived": "revived with {remaining} USD",
+    "paused": "paused",
+    "resumed": "resumed",
+    "upgraded": "upgraded from {before} to {version}",
+}
+
+_c = notes.c
+_DELETED = select(deletions.c.at).where(deletions.c.event_id == _c.id, deletions.c.author == _c.author)
+_CONTENT = select(_c.content).where(
+    _c.id == bindparam("note"), _c.scope == bindparam("within"), ~_DELETED.exists()
+)
+
+
+def sentence(tx: Tx, entry: Any, quoted_chars: int = _QUOTED_CHARS) -> str:
+    """It quotes the being and never a stranger, whose words would otherwise reach other people's prompts."""
+    details = entry.details
+    fields = defaultdict(lambda: "?", {name: as_text(str(value)) for name, value in details.items()})
+    fields["everything"] = ", ".join(f"{name} {value}" for name, value in fields.items())
+    if details.get("author"):
+        fields["who"] = npub(details["author"])
+    elif "event" in details:  # a slot has no author
+        fields["who"] = fields["event"]
+    if entry.type == "replied":
+        fields["said"] = quotation(tx, details.get("reply"), details["scope"], quoted_chars)
+    elif entry.type == "posted":
+        fields["said"] = quotation(tx, details.get("event"), PUBLIC, quoted_chars)
+    return SENTENCES[entry.type].format_map(fields)
+
+
+def quotation(tx: Tx, note_id: str | None, scope: str, max_chars: int) -> str:
+    """An ellipsis if the note was deleted or is no longer kept."""
+    return as_text(tx.scalar(_CONTENT, note=note_id, within=scope) or "…", max_chars)

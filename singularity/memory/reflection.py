@@ -1,0 +1,73 @@
+"""What the `reflect` slot has yet to think about. Its pages are public, so it is told nothing else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, func, select
+
+from singularity.memory.days import day_of
+from singularity.memory.entries import quotation, sentence
+from singularity.memory.scopes import PUBLIC
+from singularity.store import facts
+from singularity.store.database import Tx
+from singularity.store.schema.core import journal
+from singularity.system.text import clipped
+
+_REFLECTED_FACT = "reflected up to"
+_LEARNED_FACT = "learnings reflected up to"
+_MAX_ENTRIES = 200
+_QUOTED_CHARS = 300
+
+_c = journal.c
+_LAST_ID = select(func.coalesce(func.max(_c.id), 0))
+_NEWEST = (
+    select(journal)
+    .where(
+        _c.id > bindparam("after"),
+        _c.type.in_(("replied", "posted")) | ((_c.type == "learned") & (_c.id > bindparam("learned_after"))),
+        func.coalesce(_c.details["scope"].as_string(), PUBLIC) == PUBLIC,
+    )
+    .order_by(_c.id.desc())
+    .limit(bindparam("most"))
+)
+
+
+@dataclass(frozen=True)
+class News:
+    text: str
+    up_to: int
+
+
+def has_news(tx: Tx) -> bool:
+    return bool(_newest(tx, 1))
+
+
+def news(tx: Tx, max_chars: int) -> News | None:
+    """The newest entries that fit, oldest first. The rest are passed over, so no backlog builds up."""
+    entries = _newest(tx, _MAX_ENTRIES)
+    if not entries:
+        return None
+    text = clipped(_line(tx, entries[0]), max_chars)
+    for entry in entries[1:]:
+        longer = f"{_line(tx, entry)}\n{text}"
+        if len(longer) > max_chars:
+            break
+        text = longer
+    return News(text, entries[0].id)
+
+
+def mark_reflected(tx: Tx, up_to: int) -> None:
+    facts.put(tx, _REFLECTED_FACT, up_to)
+    facts.put(tx, _LEARNED_FACT, tx.scalar(_LAST_ID))  # or each reflection would be the next one's news
+
+
+def _newest(tx: Tx, most: int) -> list[Any]:
+    after, learned_after = (facts.get(tx, fact, int) or 0 for fact in (_REFLECTED_FACT, _LEARNED_FACT))
+    return list(tx.all(_NEWEST, after=after, learned_after=learned_after, most=most))
+
+
+def _line(tx: Tx, entry: Any) -> str:
+    line = f"- {day_of(entry.at)} {sentence(tx, entry, _QUOTED_CHARS)}"
+    if entry.type == "replied":
+        line += f", who had written “{quotation(tx, entry.details.get('event'), PUBLIC, _QUOTED_CHARS)}”"
+    return line

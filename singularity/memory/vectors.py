@@ -1,0 +1,101 @@
+"""Recall by meaning: the cached embeddings, held in memory and compared with a question's."""
+
+import logging
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import bindparam, select
+
+from singularity.being import Being
+from singularity.inference.embeddings import Embedder
+from singularity.inference.gate import Held
+from singularity.inference.gateway import CallFailed, Thought
+from singularity.memory.scopes import PUBLIC_AREA
+from singularity.store import facts
+from singularity.store.schema.memory import embeddings, passages
+from singularity.system.errors import UserError
+
+Vector = NDArray[np.float32]
+
+PRUNINGS_FACT = "embedding prunings"
+
+_BLOCK_ROWS = 1024
+_CANDIDATES = 200  # of any scope; those that the asker may not see are dropped afterwards
+_REMEMBERED_QUESTIONS = 64
+
+_NEWER = (
+    select(embeddings.c.id, embeddings.c.digest, embeddings.c.vector)
+    .where(embeddings.c.id > bindparam("after"), embeddings.c.model == bindparam("of"))
+    .order_by(embeddings.c.id)
+    .limit(_BLOCK_ROWS)
+)
+_VISIBLE = select(passages.c.digest, passages.c.id).where(
+    passages.c.digest.in_(bindparam("digests", expanding=True)),
+    (passages.c.area == bindparam("own")) | (passages.c.area == PUBLIC_AREA),
+)
+
+log = logging.getLogger(__name__)
+
+
+def unit(vector: list[float]) -> Vector:
+    values = np.asarray(vector, np.float32)
+    return np.asarray(values / np.linalg.norm(values), "<f4")
+
+
+class Vectors:
+    def __init__(self, being: Being) -> None:
+        self._being = being
+        self._questions: dict[str, Vector] = {}
+        self._prunings: int | None = None
+        self._last_id = 0
+        # By size in bytes: another model may have been served under the same name.
+        self._digests: dict[int, list[str]] = defaultdict(list)
+        self._matrices: dict[int, bytearray] = defaultdict(bytearray)
+
+    def nearest(self, thought: Thought, area: str, question: str, most: int) -> list[int]:
+        """The ids of the passages nearest in meaning. None, if the endpoint fails."""
+        self._load_new()
+        vector = self._embed(thought, question) if self._digests else None
+        if vector is None or vector.nbytes not in self._digests:
+            return []
+        matrix = np.frombuffer(self._matrices[vector.nbytes], "<f4").reshape(-1, len(vector))
+        similarity = np.einsum("ij,j->i", matrix, vector)  # `@` starts threads, which crawl on busy cores
+        near = np.flatnonzero(similarity >= self._being.settings.embeddings_similarity_percent / 100)
+        digests = [
+            self._digests[vector.nbytes][row] for row in near[np.argsort(-similarity[near])][:_CANDIDATES]
+        ]
+        with self._being.store.read() as tx:
+            visible = {row.digest: row.id for row in tx.all(_VISIBLE, digests=digests, own=area)}
+        return [visible[digest] for digest in digests if digest in visible][:most]
+
+    @cached_property
+    def _embedder(self) -> Embedder:
+        return Embedder(self._being)
+
+    def _embed(self, thought: Thought, question: str) -> Vector | None:
+        if question not in self._questions:
+            try:
+                timeout_secs = self._being.settings.embeddings_timeout_secs
+                (vector,) = self._embedder.embed(thought, [question], timeout_secs)
+            except (Held, CallFailed, UserError) as trouble:
+                log.warning("recalling by words alone: %s", trouble)
+                return None
+            if len(self._questions) >= _REMEMBERED_QUESTIONS:
+                del self._questions[next(iter(self._questions))]
+            self._questions[question] = unit(vector)
+        return self._questions[question]
+
+    def _load_new(self) -> None:
+        with self._being.store.read() as tx:
+            prunings = facts.get(tx, PRUNINGS_FACT, int)
+            if prunings != self._prunings:
+                self._prunings, self._last_id = prunings, 0
+                self._digests.clear()
+                self._matrices.clear()
+            while rows := tx.all(_NEWER, after=self._last_id, of=self._being.settings.embeddings_model):
+                for _, digest, vector in rows:
+                    self._digests[len(vector)].append(digest)
+                    self._matrices[len(vector)] += vector
+                self._last_id = rows[-1].id

@@ -1,0 +1,146 @@
+"""The wiki as the model may use it: reading its own scope and the public one, and writing its own."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import bindparam, func, select
+
+from singularity.being import Being
+from singularity.memory import pages
+from singularity.memory.days import day_of
+from singularity.memory.markdown import as_text
+from singularity.memory.scopes import INDEX_NAME, PUBLIC_AREA, Refused, area_of, area_of_folder, is_linked
+from singularity.store import journal
+from singularity.store.schema.memory import pages as pages_table
+from singularity.system.errors import UserError
+from singularity.system.files import write_atomically
+from singularity.system.text import one_line, publishable
+
+_LISTED_PAGES = 200
+_NAME_BYTES = 200
+_PART = r"\w(?:[\w .,'()+-]*[\w)+])?"
+_NAME = re.compile(f"{_PART}(?:/{_PART}){{0,3}}")
+
+_c = pages_table.c
+_PATH = (
+    select(_c.path)
+    .where(_c.area == bindparam("within"), _c.folded_name == bindparam("folded"))
+    .order_by(_c.name != bindparam("exactly"), _c.path)
+)
+_COUNT = select(func.count()).select_from(pages_table)
+_COUNT_WITHIN = _COUNT.where(_c.area == bindparam("within"))
+_LIST = (
+    select(_c.name, _c.title)
+    .where(_c.area.in_([bindparam("own"), PUBLIC_AREA]))
+    .order_by(_c.area.desc(), _c.folded_name)
+    .limit(_LISTED_PAGES + 1)
+)
+
+
+class Wiki:
+    def __init__(self, being: Being) -> None:
+        self._being, self._folder = being, being.home.wiki_dir
+
+    def read(self, scope: str, name: str) -> str:
+        """A scope's own page hides a public one of the same name."""
+        name, own = _bare(name), area_of(scope)
+        if name.casefold() == INDEX_NAME:
+            return self._list(own)
+        with _refusing(f"{name} cannot be read"):
+            for area in dict.fromkeys((own, PUBLIC_AREA)):
+                file = self._file(area, name)
+                if file and file.is_file():
+                    return pages.read_page(self._being, file)
+        raise Refused(f"there is no page named {name}")
+
+    def write(self, scope: str, name: str, text: str) -> str:
+        """Returns the name as stored. The page that it replaces stays beside it, as `.bak`."""
+        name = _bare(name)
+        with _refusing(f"{name} cannot be written"), pages.editing(self._being):
+            self._save(area_of(scope), name, publishable(text), keep_old=True)
+        with self._being.store.write() as tx:
+            journal.record(tx, "page_written", scope=scope, page=name)
+        return name
+
+    def learn(self, scope: str, text: str) -> None:
+        """Add a line to the day's page of learnings, unless it is there already."""
+        text, max_chars = " ".join(publishable(text).split()), self._being.settings.learning_chars
+        if not 0 < len(text) <= max_chars:
+            raise Refused(f"a learning is one fact of 1 to {max_chars} characters; write a page for more")
+        area, name = area_of(scope), f"learnings/{day_of(self._being.store.clock())}"
+        line = f"- {as_text(text, max_chars)}"
+        with _refusing("the learning cannot be kept"), pages.editing(self._being):
+            file = self._file(area, name)
+            before = pages.read_page(self._being, file) if file and file.exists() else "# Learnings"
+            if line in before.splitlines():
+                return
+            self._save(area, name, f"{before.rstrip()}\n\n{line}", keep_old=False)
+        with self._being.store.write() as tx:
+            journal.record(tx, "learned", scope=scope, text=text)
+
+    def _save(self, area: str, name: str, text: str, *, keep_old: bool) -> None:
+        file, max_bytes = self._file(area, name), self._being.settings.wiki_write_bytes
+        if file is None:
+            raise Refused(
+                f"{name} cannot be a page's name: use words, as in topics/lightning, "
+                "and not index, journal, private or buzz"
+            )
+        if not text.strip() or len(text.encode()) > max_bytes:
+            raise Refused(f"a page holds 1 to {max_bytes} bytes of text")
+        if not file.exists():
+            self._check_room(area)
+            for folder in reversed(file.relative_to(self._folder).parents):
+                (self._folder / folder).mkdir(mode=0o700, exist_ok=True)
+        elif keep_old:
+            backup = file.with_name(f"{file.name}.bak")
+            backup.unlink(missing_ok=True)
+            backup.hardlink_to(file)
+        write_atomically(file, text.rstrip() + "\n", durable=True)
+        pages.take_in(self._being, [file.relative_to(self._folder).as_posix()])
+
+    def _file(self, area: str, name: str) -> Path | None:
+        """Where a page of this area is or would be. None if the name could lead anywhere else."""
+        with self._being.store.read() as tx:
+            path = tx.scalar(_PATH, within=area, folded=name.casefold(), exactly=name)
+        if path is None:  # the operator's pages may have any name, but new ones may not
+            path = f"{area}/{name}.md".removeprefix("/") if _NAME.fullmatch(name) else None
+        if path is None or name.casefold() == INDEX_NAME or area_of_folder(path.rpartition("/")[0]) != area:
+            return None
+        return None if is_linked(self._folder, self._folder / path) else self._folder / str(path)
+
+    def _check_room(self, area: str) -> None:
+        settings = self._being.settings
+        with self._being.store.read() as tx:
+            if tx.scalar(_COUNT) >= settings.wiki_max_pages or (
+                area != PUBLIC_AREA
+                and tx.scalar(_COUNT_WITHIN, within=area) >= settings.wiki_max_private_pages
+            ):
+                raise Refused("there is no room for another page: rewrite one that exists")
+
+    def _list(self, area: str) -> str:
+        with self._being.store.read() as tx:
+            rows = tx.all(_LIST, own=area)
+        lines = [f"- {one_line(name)}: {title}" for name, title in rows[:_LISTED_PAGES]]
+        if len(rows) > _LISTED_PAGES:
+            lines.append("There are more: search for them.")
+        return "\n".join(lines) or "There are no pages yet."
+
+
+def _bare(name: str) -> str:
+    if publishable(name) != name or not 0 < len(name.strip().encode()) <= _NAME_BYTES:
+        raise Refused(f"a page's name is 1 to {_NAME_BYTES} bytes of plain text")
+    name = name.strip()
+    return name.rpartition(".")[0] if name.lower().endswith(pages.SUFFIXES) else name
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    """The errors' own messages hold this machine's paths, which are not the model's business."""
+    try:
+        yield
+    except OSError as error:
+        raise Refused(f"{what}: {error.strerror or 'the wiki is busy'}") from error
+    except UserError as error:
+        raise Refused(f"{what}: its file is too large or is not text") from error
