@@ -23,7 +23,8 @@ from singularity.store.leases import LeaseBusy
 from singularity.store.schema.wallet import wallet_counters, wallet_operations, wallet_proofs
 
 _o, _p = wallet_operations.c, wallet_proofs.c
-_OPERATIONS = select(*(_o[field.name] for field in dataclasses.fields(Operation))).order_by(_o.started_at)
+_FIELDS = [field.name for field in dataclasses.fields(Operation)]
+_OPERATIONS = select(*(_o[name] for name in _FIELDS)).order_by(_o.started_at)
 _PLAN = select(_o.plan).where(_o.id == bindparam("operation"))
 _PROOFS = select(_p.proof).where(_p.state == bindparam("wanted"), _p.mint_url == bindparam("mint"))
 _HELD_BY = (_p.state == "held", _p.operation_id == bindparam("operation"))
@@ -36,7 +37,8 @@ Counters = Mapping[str, int]
 
 
 def find_operations(tx: Tx, *conditions: ColumnElement[bool]) -> list[Operation]:
-    return [msgspec.convert(row._asdict(), Operation) for row in tx.all(_OPERATIONS.where(*conditions))]
+    rows = tx.all(_OPERATIONS.where(*conditions))
+    return [msgspec.convert(dict(zip(_FIELDS, row, strict=True)), Operation) for row in rows]
 
 
 def find_operation(tx: Tx, operation_id: str) -> Operation | None:
