@@ -65,6 +65,11 @@ class Pool:
             )
             return self._lines[url].connection
 
+    def peek(self, url: str) -> Connection | None:
+        """The present connection, without dialling."""
+        line = self._lines.get(url)
+        return line.connection if line else None
+
     def find(
         self,
         urls: Iterable[str],

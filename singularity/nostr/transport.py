@@ -3,6 +3,7 @@
 import socket
 import ssl
 from functools import cache
+from typing import Any
 from urllib.parse import urlsplit
 
 import websocket
@@ -33,9 +34,9 @@ class RelaySocket:
         self._url, self._max_bytes, self._public_only = url, max_frame_bytes, public_only
         self._overflowed = False
         options = {"context": _tls()} if url.startswith("wss:") else {}
-        self._ws = websocket.WebSocket(skip_utf8_validation=True, sslopt=options)
+        self._ws: Any = websocket.WebSocket(skip_utf8_validation=True, sslopt=options)
         self._read_exactly = self._ws.frame_buffer.recv_strict
-        self._ws.frame_buffer.recv_strict = self._read_bounded  # type: ignore[method-assign,assignment]
+        self._ws.frame_buffer.recv_strict = self._read_bounded
 
     def dial(self) -> None:
         # The library follows redirects, which could lead anywhere, and sends loopback to a proxy.
@@ -88,7 +89,7 @@ class RelaySocket:
 
     def _read_bounded(self, size: int) -> bytes:
         if size <= self._max_bytes:
-            return self._read_exactly(size)
+            return bytes(self._read_exactly(size))
         if size > _MAX_SKIPPED_BYTES:
             raise ConnectionError("frame too large")
         self._overflowed = True

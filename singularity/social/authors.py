@@ -45,7 +45,7 @@ def lists_filter(pubkeys: Iterable[str]) -> Filter:
 
 def learn(being: Being, tx: Tx, pubkey: str, events: Sequence[Event]) -> Author:
     """Store what a look-up found. What it did not find stays as it was known."""
-    known = vars(read_author(tx, pubkey)) | {"fetched_at": tx.now}
+    known: dict[str, Any] = vars(read_author(tx, pubkey)) | {"fetched_at": tx.now}
 
     def latest(kind: Kind) -> Event | None:
         return newest(event for event in events if (event.pubkey, event.kind) == (pubkey, kind))

@@ -60,10 +60,15 @@ def keep(tx: Tx, event: Event, our_pubkey: str) -> None:
         scope=scope_of(event, our_pubkey),
         author=event.pubkey,
         written_at=written_at(event, tx.now),
+        kept_at=tx.now,
         parent_id=place_of(event).parent,
         tags_us=our_pubkey in event.values("p"),
         content=clipped(event.content, _KEPT_CHARS),
     )
+
+
+def rename(tx: Tx, old_id: str, new_id: str) -> None:
+    tx.run(notes.update().where(_c.id == old_id), id=new_id)
 
 
 def find(tx: Tx, note_id: str | None, scope: str) -> Note | None:

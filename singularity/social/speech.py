@@ -17,6 +17,7 @@ from singularity.system.addresses import is_loopback
 from singularity.system.decimals import plain
 from singularity.system.text import clipped, one_line
 
+NOTICE_TAG = ["alt", "an automatic notice"]  # lets a restored being tell its notices from its answers
 _MAX_CHARS = MAX_RUMOR_BYTES // 4 - 256  # fits a wrap, and any relay's size limit, at four bytes each
 
 log = logging.getLogger(__name__)
@@ -63,18 +64,15 @@ def notify(being: Being, tx: Tx, item: InboxItem, content: str) -> Event:
     return _say(being, tx, item.kind, message.kind, content, tags, row)
 
 
-NOTICE_TAG = ["alt", "an automatic notice"]  # lets a restored being tell its notices from its answers
-
-
 def post(being: Being, tx: Tx, content: str) -> Event:
     event = _say(being, tx, "public", Kind.NOTE, content, [], {"purpose": "post", "priority": Priority.SLOT})
     notes.keep(tx, event, being.pubkey)
     return event
 
 
-def tell_privately(being: Being, tx: Tx, recipient: str, content: str, purpose: str) -> Event:
-    row = {"purpose": purpose, "priority": Priority.OPERATOR, "recipient": recipient}
-    return _say(being, tx, "private", Kind.PRIVATE_MESSAGE, content, [["p", recipient]], row)
+def alert(being: Being, tx: Tx, operator: str, relays: list[str], content: str) -> None:
+    row = {"purpose": "alert", "priority": Priority.OPERATOR, "recipient": operator, "relays": relays}
+    _say(being, tx, "private", Kind.PRIVATE_MESSAGE, content, [["p", operator]], row)
 
 
 def _say(being: Being, tx: Tx, route: str, kind: int, content: str, tags: Tags, row: dict[str, Any]) -> Event:
@@ -85,8 +83,8 @@ def _say(being: Being, tx: Tx, route: str, kind: int, content: str, tags: Tags, 
         return event
     rumor = unsigned(being.pubkey, kind, content, tags, tx.now)
     gift = wrap(being.keys, rumor, row["recipient"], tx.now)
-    relays = private_relays(being, tx, row["recipient"])
-    _enqueue(being, tx, gift, route="private", relays=relays, rumor=rumor.to_json(), **row)
+    row = {"relays": private_relays(being, tx, row["recipient"]), **row}
+    _enqueue(being, tx, gift, route="private", rumor=rumor.to_json(), **row)
     # Our own copy lets any client with our key, and a being restored from a backup, see what was said.
     copy = wrap(being.keys, rumor, being.pubkey, tx.now)
     _enqueue(being, tx, copy, route="public", purpose="copy", priority=row["priority"])

@@ -12,4 +12,3 @@ def add(tx: Tx, trouble: str, text: str) -> None:
     """`trouble` names this one occurrence: however often it is added, it is told once."""
     if tx.run(insert_new(alerts), trouble=trouble, text=text, at=tx.now):
         tx.after_commit(lambda: log.warning("alert: %s", text))
-        tx.poke("publisher")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Executable, NullPool, Table, create_engine
 from sqlalchemy.dialects.sqlite import Insert, insert
@@ -14,6 +14,8 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 from singularity.store.holder import Holder
 from singularity.system.locks import FileLock
 from singularity.system.wake import poke
+
+T = TypeVar("T")
 
 WRITE_WAIT_SECS = 60  # longer than it takes to notice and kill a writer that froze
 
@@ -50,6 +52,7 @@ class Tx:
         self.now = now
         self.pokes: set[str] = set()
         self.callbacks: list[Callable[[], object]] = []
+        self._known: dict[str, Any] = {}
 
     def run(self, statement: Executable, /, **values: Any) -> int:
         """Returns the number of rows changed."""
@@ -72,6 +75,13 @@ class Tx:
 
     def scalars(self, statement: Executable, /, **values: Any) -> list[Any]:
         return [row[0] for row in self.all(statement, **values)]
+
+    def once(self, name: str, compute: Callable[[], T]) -> T:
+        """Compute something once for a whole batch."""
+        if name not in self._known:
+            self._known[name] = compute()
+        known: T = self._known[name]
+        return known
 
     def poke(self, role: str) -> None:
         """Wake a process once this has committed."""

@@ -11,6 +11,8 @@ from singularity.system.text import one_line
 
 PROVIDER = "provider"
 ALL_RELAYS = "all relays"
+RESTORED = "the restore"  # open until a restored being has checked its replies against the relays
+RESTORED_WALLET = "the restored wallet"  # the same for its proofs and the mint
 
 _c = incidents.c
 _OPEN = select(_c.id, _c.subject, _c.reason, _c.opened_at, _c.failures, _c.probe_at).where(

@@ -74,6 +74,11 @@ class LeasedQueue(Generic[T]):
             tx.poke(self.rules.consumer)
         return row_id
 
+    def add_claimed(self, tx: Tx, **values: Any) -> T | None:
+        """For work that is ended in the same transaction."""
+        row_id = self.add(tx, state=self.rules.leased, attempts=1, **values)
+        return None if row_id is None else self._item(tx.first(select(*self._columns).filter_by(id=row_id)))
+
     def has_due(self, tx: Tx, up_to_priority: int = 1000) -> bool:
         """Lets an idle process look without taking the write lock."""
         return tx.scalar(self._next, **self._when(tx), up_to=up_to_priority) is not None

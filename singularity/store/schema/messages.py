@@ -80,11 +80,13 @@ notes = Table(
     required("scope", Text),
     required("author", Text),
     required("written_at", Double),
+    required("kept_at", Double),
     Column("parent_id", Text),
     required("tags_us", Boolean),
     required("content", Text),
     Index("notes_scope", "scope", "written_at"),
     Index("notes_author", "author", "written_at"),
+    Index("notes_kept", "kept_at"),
     Index("notes_parent", "parent_id"),
 )
 

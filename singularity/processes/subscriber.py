@@ -1,0 +1,90 @@
+"""The subscriber: listens on every relay, and takes in events one after another."""
+
+import logging
+import time
+from contextlib import closing
+
+from singularity.being import Being
+from singularity.nostr.pool import Pool
+from singularity.social import health
+from singularity.social.enrichment import Enricher
+from singularity.social.intake import Intake
+from singularity.social.listener import Listener
+from singularity.social.relays import open_pool
+from singularity.store import incidents
+from singularity.store.database import Tx
+from singularity.system.role import Role
+
+_REVIEW_SECS = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Listeners:
+    """One for each relay in use."""
+
+    def __init__(self, being: Being, pool: Pool, intake: Intake) -> None:
+        self._being, self._pool, self._intake = being, pool, intake
+        self._by_url: dict[str, Listener] = {}
+        self._restore_checked = False
+
+    def review(self) -> None:
+        being = self._being
+        urls = health.all_relays(being)  # the embedded relay may have moved
+        for url in self._by_url.keys() - set(urls):
+            self._by_url.pop(url).stop()
+        for url in urls:
+            if url not in self._by_url:
+                self._by_url[url] = Listener(being, self._pool, self._intake, url)
+        hearing = {url: listener.hearing for url, listener in self._by_url.items()}
+        if False in hearing.values():
+            self._intake.then(lambda tx: health.review(being, tx))
+        buzz_heard = hearing.pop(being.settings.buzz_relay or "", True)
+        if (
+            not self._restore_checked
+            and buzz_heard
+            and None not in hearing.values()
+            and any(hearing.values())
+        ):
+            self._restore_checked = True
+            self._intake.then(_release_restored_being)
+
+    def close(self) -> None:
+        for listener in self._by_url.values():
+            listener.stop()
+
+
+def _release_restored_being(tx: Tx) -> None:
+    """Every relay that can be heard has now told us what we had already answered."""
+    if incidents.close(tx, incidents.RESTORED):
+        log.info("checked the restored being's replies against the relays")
+        tx.poke("worker")
+
+
+def run(role: Role, being: Being) -> None:
+    with (
+        closing(Intake(being, role.bell.ring)) as intake,
+        open_pool(being, on_refusal=intake.count_refusal) as pool,
+        closing(Enricher(being, pool, role.bell.ring)) as enricher,
+        closing(Listeners(being, pool, intake)) as listeners,
+    ):
+        with being.store.write() as tx:
+            being.ingress.recover(tx)
+        review_at = 0.0
+        while role.working():
+            if enricher.failure:
+                raise enricher.failure
+            if time.monotonic() >= review_at:
+                listeners.review()
+                review_at = time.monotonic() + _REVIEW_SECS
+            if not intake.ingest_batch(afterwards=enricher.start_due) and not _start_retries(being, enricher):
+                role.bell.wait(_REVIEW_SECS)
+
+
+def _start_retries(being: Being, enricher: Enricher) -> bool:
+    with being.store.read() as tx:
+        if not enricher.has_work(tx):
+            return False
+    with being.store.write() as tx:
+        enricher.start_due(tx)
+    return True

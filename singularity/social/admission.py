@@ -1,0 +1,116 @@
+"""What becomes of an authentic event: recorded once in ingress, then ignored, enriched or queued."""
+
+import logging
+from typing import Any
+
+from sqlalchemy import bindparam, select, update
+
+from singularity.being import Being
+from singularity.money import zaps
+from singularity.nostr.events import Event, Kind
+from singularity.nostr.threads import place_of
+from singularity.social import mutes, notes, reception
+from singularity.social.authors import read_author
+from singularity.social.speech import NOTICE_TAG
+from singularity.store.database import Tx
+from singularity.store.queues import Priority
+from singularity.store.schema.messages import ingress, tombstones
+
+CHANNELS = {Kind.GIFT_WRAP: "private", Kind.CHANNEL_MESSAGE: "buzz", Kind.ZAP_RECEIPT: "zap"}
+_MESSAGE_KINDS = (Kind.NOTE, Kind.COMMENT, Kind.CHANNEL_MESSAGE, Kind.PRIVATE_MESSAGE)
+_MAX_SIGHTINGS = 20
+
+_KNOWN = select(ingress.c.id, ingress.c.seen_on).where(
+    ingress.c.source_id == bindparam("source"), ingress.c.channel == bindparam("on")
+)
+_BURIED = select(tombstones.c.state).where(
+    tombstones.c.source_id == bindparam("source"), tombstones.c.channel == bindparam("on")
+)
+_SIGHTED = update(ingress).where(ingress.c.id == bindparam("row"))
+
+log = logging.getLogger(__name__)
+
+
+def admit(
+    being: Being, tx: Tx, event: Event, relay: str, rumor: Event | None = None, *, enrich: bool = True
+) -> str:
+    """Returns the event's ingress state. For a gift wrap, `rumor` is what it holds."""
+    message, channel = rumor or event, CHANNELS.get(event.kind, "public")  # type: ignore[call-overload]
+    if message.pubkey == being.pubkey and channel != "zap":
+        return _note_our_own(being, tx, message)
+    if _was_seen(tx, channel, event.id, relay):
+        return "duplicate"
+    state, reason = _judge(being, tx, message, channel)
+    if state == "received" and not (enrich and needs_enrichment(being, tx, message)):
+        state, reason = reception.receive(being, tx, message, channel, relay)
+    trusted = message.pubkey in being.trusted_pubkeys
+    row: dict[str, Any] = {
+        "priority": Priority.OPERATOR if trusted else Priority.STRANGER,
+        "written_at": notes.written_at(message, tx.now),
+        "event": message.to_json() if state in ("received", "pending_settlement") else None,
+        "message_id": rumor and rumor.id,
+    }
+    being.ingress.add(
+        tx, channel=channel, source_id=event.id, seen_on=[relay], state=state, reason=reason, **row
+    )
+    return state
+
+
+def refuse(being: Being, tx: Tx, event: Event, relay: str, reason: str) -> bool:
+    """Record an unusable event, under a channel where its claimed id cannot block the real one."""
+    row = {"state": "invalid", "reason": reason, "seen_on": [relay]}
+    return being.ingress.add(tx, channel="unverified", source_id=event.id, **row) is not None
+
+
+def needs_enrichment(being: Being, tx: Tx, message: Event) -> bool:
+    return lacks_author(being, tx, message) or lacks_parent(being, tx, message)
+
+
+def lacks_author(being: Being, tx: Tx, message: Event) -> bool:
+    if message.pubkey == being.chat_keys.pubkey:
+        return False
+    author = read_author(tx, message.pubkey)
+    unreachable = message.kind == Kind.PRIVATE_MESSAGE and not author.private_relays
+    return unreachable or tx.now - author.fetched_at > being.settings.profile_cache_secs
+
+
+def lacks_parent(being: Being, tx: Tx, message: Event) -> bool:
+    parent_id = place_of(message).parent
+    if parent_id is None or message.kind == Kind.PRIVATE_MESSAGE:
+        return False
+    return notes.find(tx, parent_id, notes.scope_of(message, being.pubkey)) is None
+
+
+def _was_seen(tx: Tx, channel: str, source_id: str, relay: str) -> bool:
+    known = tx.first(_KNOWN, source=source_id, on=channel)
+    if known and relay not in known.seen_on and len(known.seen_on) < _MAX_SIGHTINGS:
+        tx.run(_SIGHTED, row=known.id, seen_on=[*known.seen_on, relay])
+    return known is not None or tx.scalar(_BURIED, source=source_id, on=channel) is not None
+
+
+def _note_our_own(being: Being, tx: Tx, event: Event) -> str:
+    """Most are echoes. The others were written with our key elsewhere, or before a restore."""
+    if event.kind == Kind.MUTE_LIST:
+        mutes.adopt_mute_list(being, tx, event)
+    elif event.kind in (*_MESSAGE_KINDS, Kind.REACTION) and NOTICE_TAG not in event.tags:
+        notes.keep(tx, event, being.pubkey)
+    return "ignored"
+
+
+def _judge(being: Being, tx: Tx, message: Event, channel: str) -> tuple[str, str | None]:
+    """All that can be decided without the thread."""
+    if channel == "zap":
+        fault = zaps.on_receipt(being, tx, message)
+        return ("invalid", fault) if fault else ("pending_settlement", None)
+    if message.kind == Kind.DELETION:
+        mutes.note_deletion(tx, message)
+        return "enriched", "deletion"
+    if message.kind not in _MESSAGE_KINDS or (channel == "private") != (message.kind == Kind.PRIVATE_MESSAGE):
+        return (
+            "ignored",
+            "reaction" if message.kind == Kind.REACTION else f"kind {message.kind} is not answered",
+        )
+    reason = reception.reason_to_ignore(being, tx, message)
+    if reason == "not_addressed" and channel == "buzz":
+        notes.keep(tx, message, being.pubkey)  # the channel's talk is context for a later mention
+    return ("ignored", reason) if reason else ("received", None)
