@@ -1,0 +1,39 @@
+"""The publisher: sends what was signed, until a relay confirms it."""
+
+import logging
+
+from singularity.being import Being
+from singularity.social import health
+from singularity.social.dispatch import Dispatcher
+from singularity.social.herald import Herald
+from singularity.social.relays import open_pool
+from singularity.system.role import Role
+from singularity.system.threads import repeating
+
+_IDLE_SECS = 1.0
+_ALERT_LOOK_SECS = 2.0
+
+log = logging.getLogger(__name__)
+
+
+def run(role: Role, being: Being) -> None:
+    with (
+        open_pool(being) as pool,
+        repeating("telling alerts", Herald(being, pool).tell_all, _ALERT_LOOK_SECS),
+    ):
+        dispatcher = Dispatcher(being, pool, role.bell.ring)
+        with being.store.write() as tx:
+            recovered = being.outbox.recover(tx)
+            being.outbox.hasten(tx)
+        log.info(
+            "publisher started%s", f", and took back {recovered} unconfirmed event(s)" if recovered else ""
+        )
+        for url in health.all_relays(being):
+            pool.get(url)  # so that the first reply does not wait for a handshake
+        while (working := role.working()) or dispatcher.busy:
+            if working:
+                dispatcher.launch_due()
+            dispatcher.land()
+            dispatcher.spread.advance()
+            if working or dispatcher.busy:
+                role.bell.wait(_IDLE_SECS)

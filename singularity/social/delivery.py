@@ -1,0 +1,121 @@
+"""Getting one signed event confirmed by a relay, and learning why not."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from singularity.being import Being
+from singularity.nostr.events import Event, Filter
+from singularity.nostr.frames import Verdict
+from singularity.nostr.pool import Pool
+
+
+@dataclass(frozen=True)
+class Delivered:
+    relay: str
+
+
+@dataclass(frozen=True)
+class Undelivered:
+    reason: str
+    outage: bool  # every relay was unreachable, silent or rate-limiting
+    too_old: bool  # refused for its date, and known to be on none of the relays
+
+
+class Flight:
+    """An event on its way to some relays. It never blocks: ask for its `outcome` after `on_progress`."""
+
+    def __init__(
+        self,
+        being: Being,
+        pool: Pool,
+        event: Event,
+        relays: Sequence[str],
+        on_progress: Callable[[], None],
+        *,
+        vouched_for: bool = False,
+    ) -> None:
+        self.event = event
+        self._settings, self._on_progress = being.settings, on_progress
+        self._connection = partial(pool.get, vouched_for=vouched_for)
+        timeout_secs = being.settings.publish_timeout_secs
+        self._offers = {
+            url: self._follow(self._connection(url).publish(event, timeout_secs)) for url in relays
+        }
+        self._queries: dict[str, Future[list[Event]]] | None = None
+
+    def outcome(self) -> Delivered | Undelivered | None:
+        settled = all(offer.done() for offer in self._offers.values())  # first: answers arrive meanwhile
+        verdicts = self._verdicts()
+        for url, verdict in verdicts.items():
+            if verdict.delivered:
+                return Delivered(url)
+        if not settled:
+            return None
+        if self._queries is None:
+            self._queries = self._ask_for_it(verdicts)
+        settled = all(query.done() for query in self._queries.values())
+        answers = {url: q.result() for url, q in self._queries.items() if q.done() and not q.exception()}
+        for url, events in answers.items():
+            if any(event.id == self.event.id for event in events):
+                return Delivered(url)
+        return self._failure(verdicts, set(answers)) if settled else None
+
+    def worth_retrying(self) -> list[str] | None:
+        """The relays that neither took it nor refused it for good. None while some may still answer."""
+        if not all(offer.done() for offer in self._offers.values()):
+            return None
+        verdicts = self._verdicts()
+        return [
+            url
+            for url in self._offers
+            if url not in verdicts or not (verdicts[url].delivered or verdicts[url].final)
+        ]
+
+    def _follow(self, future: "Future[Any]") -> "Future[Any]":
+        future.add_done_callback(lambda _: self._on_progress())
+        return future
+
+    def _verdicts(self) -> dict[str, Verdict]:
+        return {
+            url: offer.result()
+            for url, offer in self._offers.items()
+            if offer.done() and not offer.exception()
+        }
+
+    def _ask_for_it(self, verdicts: dict[str, Verdict]) -> "dict[str, Future[list[Event]]]":
+        """No answer is not a no; and a relay may check the date before it checks for a duplicate."""
+        event = self.event
+        wanted: Filter = {"ids": [event.id], "kinds": [event.kind]}
+        if event.value("h"):
+            wanted = {**wanted, "#h": event.values("h")}
+        aged = any(verdict.too_old for verdict in verdicts.values())
+        doubtful = (url for url in self._offers if aged or url not in verdicts)
+        timeout_secs = self._settings.confirm_query_secs
+        return {url: self._follow(self._connection(url).query(wanted, timeout_secs)) for url in doubtful}
+
+    def _failure(self, verdicts: dict[str, Verdict], lacking: set[str]) -> Undelivered:
+        def account(url: str) -> str:
+            why = verdicts[url].message if url in verdicts else self._offers[url].exception()
+            return f"{url}: {why or 'refused'}"
+
+        return Undelivered(
+            reason="; ".join(map(account, self._offers)) or "it has no relay to go to",
+            outage=all(verdict.rate_limited for verdict in verdicts.values())
+            and not lacking
+            and bool(self._offers),
+            too_old=any(verdict.too_old for verdict in verdicts.values()) and lacking == set(self._offers),
+        )
+
+
+def publish_and_wait(being: Being, pool: Pool, event: Event, relays: Sequence[str]) -> str | None:
+    """For events that need no outbox. Returns why no relay took it, or None once one has."""
+    progress = threading.Event()
+    flight = Flight(being, pool, event, relays, progress.set)
+    while (outcome := flight.outcome()) is None:
+        progress.wait(0.1)
+        progress.clear()
+    return outcome.reason if isinstance(outcome, Undelivered) else None
