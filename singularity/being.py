@@ -75,10 +75,12 @@ class Being:
 
 
 @contextmanager
-def open_being(home: Home | None = None, *, create: bool = False) -> Iterator[Being]:
+def open_being(
+    home: Home | None = None, settings: Settings | None = None, *, create: bool = False
+) -> Iterator[Being]:
     """The being of the current home, its leases renewed while the block runs."""
     home = home or Home.find()
-    settings = load_settings(home)
+    settings = settings or load_settings(home)
     unborn = UserError(f"no being has been born in {home.root} yet: start it with `singularity up`")
     if not create and not home.database.exists():
         raise unborn

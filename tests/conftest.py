@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.model import ScriptedModel
+from tests.support.relays import SdkRelay
 
 pytest_plugins = ["tests.support.mint"]
 
@@ -18,3 +19,9 @@ for name in [name for name in os.environ if name.startswith("SINGULARITY_")]:
 def model():
     with ScriptedModel() as scripted:
         yield scripted
+
+
+@pytest.fixture
+def relay():
+    with SdkRelay() as running:
+        yield running

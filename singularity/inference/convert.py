@@ -93,7 +93,7 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str,
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(_read_json(folder / "tokenizer_config.json").get("chat_template"))
+    writer.add_chat_template(_read_json(folder / "tokenizer_config.json")["chat_template"])
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -28,6 +28,9 @@ class Settings(
     ProcessSettings,
 ):
     def __post_init__(self) -> None:
+        for section in Settings.__bases__:
+            if check := vars(section).get("check"):  # a section's own rules
+                check(self)
         self._check_model()
         if (self.input_price_usd_per_million is None) != (self.output_price_usd_per_million is None):
             raise UserError(

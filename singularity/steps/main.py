@@ -29,10 +29,10 @@ def run_step(name: str) -> None:
     if step is None:
         raise UserError(f"there is no built-in step named {name!r}")
     home = Home.find()
-    if not home.database.exists():
-        return  # no being yet, so nothing to look after
-    with open_being(home) as being, mirroring(being), resting_after(home, name) as rests:
-        rests.append(step(being))
+    with open_being(home, create=True) as being:
+        if being.born_as:  # until then there is nothing to look after
+            with mirroring(being), resting_after(home, name) as rests:
+                rests.append(step(being))
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ class FileLock:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.file = open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)  # noqa: SIM115
+        self.file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
 
     def acquire(self, wait_secs: float = 0) -> bool:
         # flock has no timeout of its own, so poll: briskly at first, as most holds are short.

@@ -52,6 +52,8 @@ class Mirror:
 
     def refresh(self) -> None:
         home = self._being.home
+        if not self._being.born_as:
+            return
         with self._being.store.read() as tx:
             last_id = tx.scalar(_LAST_ID)  # every change of state is journaled
         if (last_id, self._sizes()) == self._mirrored:
@@ -95,8 +97,7 @@ def mirroring(being: Being) -> Iterator[None]:
         with repeating("writing state.json and activity.jsonl", mirror.refresh, _PAUSE_SECS):
             yield
     finally:
-        if being.born_as:
-            mirror.refresh()
+        mirror.refresh()
 
 
 def _line(entry: Any) -> str:
@@ -105,7 +106,7 @@ def _line(entry: Any) -> str:
 
 
 def _append(path: Path, lines: bytes) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as file:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as file:
         whole_bytes = file.tell()
         if file.write(lines) < len(lines):
             file.truncate(whole_bytes)

@@ -1,0 +1,1 @@
+"""What the operator does to a being from outside: lay it out, start it, talk to it, back it up."""

@@ -1,0 +1,119 @@
+"""Talking to the running being as its operator: through its relays, from the home's chat key."""
+
+import queue
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+
+from sqlalchemy import select
+
+from singularity.being import Being
+from singularity.inference import gate
+from singularity.money.ledger import read_budget
+from singularity.nostr.events import Event, Kind, sign, unsigned
+from singularity.nostr.pool import Pool
+from singularity.nostr.threads import place_of, reply_tags
+from singularity.nostr.wraps import MAX_RUMOR_BYTES, unwrap, wrap
+from singularity.social.commands import is_command
+from singularity.social.delivery import publish_and_wait
+from singularity.social.relays import home_relays
+from singularity.store.schema.core import calls
+from singularity.store.schema.messages import inbox
+from singularity.system.addresses import is_loopback
+from singularity.system.decimals import total
+from singularity.system.errors import UserError
+from singularity.system.pulse import read_pulse
+
+_LOOK_SECS = 0.25
+_OUTAGE_PATIENCE_SECS = 10
+
+
+class NoReply(Exception):
+    """The message was sent, but no answer is coming now. The text says why."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    text: str
+    cost_usd: Decimal
+    balance_usd: Decimal
+
+
+class Chat:
+    """One conversation: each message follows the last answer."""
+
+    def __init__(self, being: Being, pool: Pool) -> None:
+        for role in ("subscriber", "worker", "publisher"):
+            if not read_pulse(being.home.run_dir, role):
+                raise UserError(f"the being's {role} is not running: start it with `singularity up`")
+        self._being, self._pool, self._keys = being, pool, being.chat_keys
+        self._relays = home_relays(being)
+        self._heard: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._last_public: Event | None = None
+
+    def ask(self, text: str) -> Exchange:
+        if not 0 < len(text.strip().encode(errors="replace")) <= MAX_RUMOR_BYTES // 2:
+            raise UserError(f"a message must have some text, and at most {MAX_RUMOR_BYTES // 2} bytes")
+        private = is_command(text) or not all(map(is_loopback, self._relays))
+        message, carrier = self._compose(text, private)
+        self._listen(Kind.GIFT_WRAP if private else Kind.NOTE)
+        if trouble := publish_and_wait(self._being, self._pool, carrier, self._relays):
+            raise NoReply(f"no relay took the message: {trouble}")
+        answer = self._await(lambda event: place_of(event).parent == message.id, message.id)
+        if answer.kind == Kind.NOTE:
+            self._last_public = answer
+        spent = (
+            select(calls).join(inbox, inbox.c.id == calls.c.inbox_id).where(inbox.c.message_id == message.id)
+        )
+        with self._being.store.read() as tx:
+            cost_usd = total(part for call in tx.all(spent) for part in (call.cost_usd, call.instance_usd))
+            return Exchange(answer.content, cost_usd, read_budget(tx).remaining)
+
+    def _compose(self, text: str, private: bool) -> tuple[Event, Event]:
+        to, now = self._being.pubkey, time.time()
+        unique = ["nonce", str(time.time_ns())]  # the same words twice in a second are two messages
+        if private:
+            rumor = unsigned(self._keys.pubkey, Kind.PRIVATE_MESSAGE, text, [["p", to], unique], now)
+            return rumor, wrap(self._keys, rumor, to, now)
+        tags = reply_tags(self._last_public, "", self._keys.pubkey) if self._last_public else [["p", to]]
+        note = sign(self._keys, Kind.NOTE, text, [*tags, unique], now)
+        return note, note
+
+    def _listen(self, kind: Kind) -> None:
+        kinds = [kind] if kind == Kind.GIFT_WRAP else [kind, Kind.REACTION]
+        for url in self._relays:
+            wanted = {"kinds": kinds, "#p": [self._keys.pubkey], "limit": 1}
+            self._pool.get(url).subscribe("answers", wanted, self._heard.put)
+
+    def _await(self, answers_ours: Callable[[Event], bool], message_id: str) -> Event:
+        began = time.monotonic()
+        while time.monotonic() - began < self._being.settings.inference_timeout_secs + 30:
+            try:
+                event = self._open(self._heard.get(timeout=_LOOK_SECS))
+            except queue.Empty:
+                self._check_progress(message_id, patient=time.monotonic() - began < _OUTAGE_PATIENCE_SECS)
+                continue
+            if event and event.pubkey == self._being.pubkey and answers_ours(event):
+                return event
+        raise NoReply(f"no answer came in time: `singularity why {message_id}` tells its story")
+
+    def _open(self, event: Event) -> Event | None:
+        if not event.is_authentic():
+            return None
+        try:
+            return unwrap(self._keys, event) if event.kind == Kind.GIFT_WRAP else event
+        except ValueError:
+            return None  # anyone may address a wrap to the chat key
+
+    def _check_progress(self, message_id: str, *, patient: bool) -> None:
+        with self._being.store.read() as tx:
+            item = tx.first(select(inbox).where(inbox.c.message_id == message_id))
+            held = gate.obstacle(self._being, tx)
+        if item is None or item.state in ("processing", "replied"):
+            return
+        if item.state != "new":
+            raise NoReply(f"the message was {item.state.replace('dead_letter', 'given up')}: {item.reason}")
+        passing = held is not None and str(held).startswith("the provider") and patient
+        if (held and not passing) or (item.attempts and not held):
+            raise NoReply(f"the message waits, and will be answered later: {held or item.reason}")

@@ -1,0 +1,166 @@
+"""Starting and stopping the process tree, through supervisord."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http.client import HTTPException
+from typing import Any, NoReturn
+from xmlrpc.client import Fault, ServerProxy
+
+from supervisor.xmlrpc import SupervisorTransport
+
+from singularity.home import Home
+from singularity.operations.layout import link_commands
+from singularity.settings.all import Settings
+from singularity.system.children import commands_dir, spawn
+from singularity.system.errors import UserError
+from singularity.system.locks import locked
+from singularity.system.pulse import BORG_ROLES, read_pulse
+from singularity.system.text import one_line
+
+START_WAIT_SECS = 120
+_TROUBLE_PATIENCE_SECS = 3  # one stumble at the start is not worth reporting
+_STOP_WAIT_SECS = 40
+_POLL_SECS = 0.05
+_NO_SUPERVISOR = (OSError, HTTPException, Fault)
+
+
+class TreeTrouble(Exception):
+    """A process does not start or stop. The message says which, and why."""
+
+
+class Tree:
+    def __init__(self, home: Home, environment: Mapping[str, str] = os.environ) -> None:
+        self.home = home
+        self._environment = {**environment, **home.variables}
+        self._supervisord = [str(commands_dir() / "supervisord"), "-c", "etc/supervisord.conf"]
+
+    def supervisor_pid(self) -> int | None:
+        try:
+            return int(self._ask("getPID"))
+        except _NO_SUPERVISOR:
+            return None
+
+    def up(self, settings: Settings) -> None:
+        """Returns once every process works."""
+        self._prepare()
+        with locked(self.home.run_dir / "up.lock", START_WAIT_SECS):
+            if self.supervisor_pid() is None:
+                options: dict[str, Any] = {"cwd": self.home.root, "env": self._environment}
+                started = subprocess.run(self._supervisord, capture_output=True, text=True, **options)
+                if started.returncode:
+                    raise TreeTrouble(f"supervisord does not start: {one_line(started.stderr)}")
+            self.start_programs(settings)
+
+    def become_supervisord(self, settings: Settings) -> NoReturn:
+        """For a service manager or a container, whose signals must reach supervisord itself."""
+        self._prepare()
+        if self.supervisor_pid() is not None:
+            raise UserError("this being is already up: stop it with `singularity down` first")
+        if os.fork() == 0:
+            code = 0
+            try:
+                self.start_programs(settings)
+            except TreeTrouble as trouble:
+                code = os.write(2, f"{trouble}\n".encode()) and 1
+            finally:
+                os._exit(code)
+        os.chdir(self.home.root)
+        os.execve(self._supervisord[0], [*self._supervisord, "--nodaemon"], self._environment)
+
+    @contextmanager
+    def running(self, settings: Settings) -> Iterator[None]:
+        """A tree that cannot outlive this process, however that ends."""
+        self._prepare()
+        command = [*self._supervisord, "--nodaemon"]
+        with spawn(
+            command, float("inf"), self._environment, cwd=self.home.root, stdout=subprocess.DEVNULL
+        ) as guard:
+            try:
+                self.start_programs(settings)
+                yield
+                self.down()
+            finally:
+                guard.terminate()
+
+    def start_programs(self, settings: Settings) -> None:
+        deadline = time.monotonic() + START_WAIT_SECS
+        while self.supervisor_pid() is None:
+            if time.monotonic() > deadline:
+                raise TreeTrouble("supervisord does not answer: see .data/logs/supervisord.log")
+            time.sleep(_POLL_SECS)
+        local = [*([] if settings.relays else ["relay"]), *([] if settings.model_url else ["model"])]
+        for program in self._ask("getAllProcessInfo"):
+            if program["name"] in (*local, *BORG_ROLES) and not program["pid"]:
+                self._start(f"{program['group']}:{program['name']}")
+        self._await_working([*BORG_ROLES, *local], deadline)
+
+    def down(self) -> bool:
+        """False if nothing was running."""
+        supervisor_pid = self.supervisor_pid()
+        pids = {supervisor_pid} if supervisor_pid else self._role_pids()
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+        deadline = time.monotonic() + _STOP_WAIT_SECS
+        while lingering := {pid for pid in pids if _is_alive(pid)} | self._role_pids():
+            if time.monotonic() > deadline:
+                raise TreeTrouble(f"process {min(lingering)} does not stop: end it with kill -9")
+            time.sleep(_POLL_SECS)
+        return bool(pids)
+
+    def _prepare(self) -> None:
+        self.home.make_private_folders()
+        link_commands(self.home)
+
+    def _start(self, program: str) -> None:
+        try:
+            self._ask("startProcess", program, False)
+        except Fault as fault:
+            if not fault.faultString.startswith("ALREADY_STARTED"):
+                raise TreeTrouble(f"supervisord cannot start {program}: {fault.faultString}") from None
+
+    def _await_working(self, roles: list[str], deadline: float) -> None:
+        troubled_since: dict[str, float] = {}
+        while True:
+            pids = {program["name"]: program["pid"] for program in self._ask("getAllProcessInfo")}
+            pulses = {role: read_pulse(self.home.run_dir, role) for role in roles}
+            waiting = {r: p for r, p in pulses.items() if not (p and p.working and p.pid == pids.get(r))}
+            if not waiting:
+                return
+            now = time.monotonic()
+            for role, pulse in waiting.items():
+                trouble = pulse.trouble if pulse else ""
+                if now > deadline or (
+                    trouble and now > troubled_since.setdefault(role, now + _TROUBLE_PATIENCE_SECS)
+                ):
+                    why = trouble or "it has not started"
+                    raise TreeTrouble(f"the {role} does not work: {why} (see .data/logs/{role}.log)")
+            time.sleep(_POLL_SECS)
+
+    def _role_pids(self) -> set[int]:
+        # Not the model's: `singularity run` may have started that one, and ends it itself.
+        pulses = (read_pulse(self.home.run_dir, role) for role in (*BORG_ROLES, "relay"))
+        return {pulse.pid for pulse in pulses if pulse and pulse.pid}
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        # Through a descriptor, since a socket's path may not be longer than about 100 bytes.
+        folder = os.open(self.home.data_dir, os.O_RDONLY)
+        try:
+            transport = SupervisorTransport(None, None, f"unix:///proc/self/fd/{folder}/supervisor.sock")
+            with ServerProxy("http://localhost", transport) as proxy:
+                return getattr(proxy.supervisor, method)(*arguments)
+        finally:
+            os.close(folder)
+
+
+def _is_alive(pid: int) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

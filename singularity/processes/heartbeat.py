@@ -1,0 +1,130 @@
+"""The heartbeat: runs every step once, sleeps for the policy's interval, and again."""
+
+import logging
+import os
+import select
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from singularity.being import Being
+from singularity.money.policy import PolicyReader
+from singularity.money.runway_files import shell_words
+from singularity.settings.load import setting_variables
+from singularity.store.heartbeats import Cycle, StepResult, record_cycle
+from singularity.store.leases import LeaseBusy
+from singularity.system.children import scrubbed_environment, spawn
+from singularity.system.role import Role
+from singularity.system.run_with_timeout import TIMED_OUT
+from singularity.system.step_files import StepFile, find_steps
+from singularity.system.text import one_line
+from singularity.views.mirror import mirroring
+
+HEARTBEAT_LEASE = "heartbeat"
+_GUARD_SLACK_SECS = 10
+_MAX_LINE_BYTES = 2000
+_NETWORK_VARIABLES = (
+    *(case(f"{name}_proxy") for name in ("http", "https", "no") for case in (str.lower, str.upper)),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
+)
+
+log = logging.getLogger(__name__)
+
+
+def run(role: Role, being: Being) -> None:
+    settings, policy = being.settings, PolicyReader(being)
+    first = True  # the settings in the environment may have changed since the steps began their rests
+    with mirroring(being):
+        while role.working():
+            began = time.monotonic()
+            try:
+                run_cycle(being, lambda: role.working(settings.step_timeout_secs + 120), all_due=first)
+                first = False
+            except LeaseBusy:
+                log.info("skipped a cycle: `singularity heartbeat --once` is running one")
+            interval_secs = policy.current().heartbeat_secs
+            due_at = time.monotonic() + interval_secs
+            while role.working(interval_secs + 120) and time.monotonic() < due_at:
+                if role.bell.wait(due_at - time.monotonic()):  # somebody has paid, and is waiting
+                    due_at = min(due_at, began + settings.early_heartbeat_secs)
+
+
+def run_cycle(
+    being: Being, go_on: Callable[[], bool] = lambda: True, wait_secs: float = 0, *, all_due: bool = False
+) -> Cycle:
+    with being.leases.hold(HEARTBEAT_LEASE, wait_secs):
+        if all_due and being.home.rests_dir.exists():
+            shutil.rmtree(being.home.rests_dir)
+        started_at, results = being.store.clock(), []
+        for step in find_steps(being.home.steps_dir):
+            if not go_on():
+                break
+            results.append(_run_step(being, step))
+        cycle = Cycle(started_at, being.store.clock(), results)
+        with being.store.write() as tx:
+            record_cycle(tx, cycle)
+    return cycle
+
+
+def _run_step(being: Being, step: StepFile) -> StepResult:
+    name, timeout_secs = one_line(step.name), being.settings.step_timeout_secs
+    if step.fault:
+        log.warning("%s was not run: %s", name, step.fault)
+        return StepResult(name, None, fault=step.fault)
+    began = time.monotonic()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with spawn([step.path], timeout_secs, _environment(being), cwd=being.home.root, **pipes) as guard:
+        try:
+            for line in _lines(
+                guard, began + timeout_secs + _GUARD_SLACK_SECS, being.settings.step_output_bytes
+            ):
+                log.info("%s | %s", name, line)
+            guard.wait(_GUARD_SLACK_SECS)
+        except subprocess.TimeoutExpired:
+            guard.kill()  # the step has stopped its own guard
+        finally:
+            guard.terminate()
+    result = StepResult(name, guard.returncode, round(time.monotonic() - began, 3))
+    note = " (timed out)" if result.exit_code == TIMED_OUT else ""
+    level = logging.INFO if result.ok else logging.WARNING
+    log.log(level, "%s: exit %d in %.2f s%s", name, result.exit_code, result.duration_secs, note)
+    return result
+
+
+def _lines(guard: "subprocess.Popen[bytes]", deadline: float, max_bytes: int) -> Iterator[str]:
+    """The step's output as it comes. Past `max_bytes` it is dropped, so that the step never blocks."""
+    assert guard.stdout
+    pipe, pending, read_bytes = guard.stdout.fileno(), b"", 0
+    while (left_secs := deadline - time.monotonic()) > 0 and select.select([pipe], [], [], left_secs)[0]:
+        chunk = os.read(pipe, 65536)
+        if not chunk:
+            break
+        *lines, pending = (pending + chunk[: max(max_bytes - read_bytes, 0)]).split(b"\n")
+        read_bytes += len(chunk)
+        yield from (line[:_MAX_LINE_BYTES].decode(errors="replace").rstrip() for line in lines)
+    if pending:
+        yield pending[:_MAX_LINE_BYTES].decode(errors="replace")
+    if read_bytes > max_bytes:
+        yield f"[{read_bytes - max_bytes} more bytes of output were dropped]"
+
+
+def _environment(being: Being) -> dict[str, str]:
+    harmless = scrubbed_environment((*_NETWORK_VARIABLES, *being.settings.step_variables))
+    return _policy_variables(being) | harmless | setting_variables() | being.home.variables
+
+
+def _policy_variables(being: Being) -> dict[str, str]:
+    """Read for each step, as an earlier one may have rewritten the file."""
+    try:
+        assignments = shlex.split(being.home.policy_env.read_text("utf-8"), comments=True)
+        found = dict(assignment.split("=", 1) for assignment in assignments)
+        if "MODE" in found and not any("\0" in assignment for assignment in assignments):
+            return found
+    except (OSError, ValueError):
+        pass  # missing or damaged, so the last good policy holds
+    policy = PolicyReader(being).current()
+    return shell_words(msgspec.structs.asdict(policy))

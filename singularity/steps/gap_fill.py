@@ -1,0 +1,54 @@
+"""The gap-fill poll: ask every relay afresh for what a live subscription may have dropped."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+
+from singularity.being import Being
+from singularity.nostr.connection import RelayError
+from singularity.nostr.pool import Pool
+from singularity.social import buzz
+from singularity.social.health import all_relays
+from singularity.social.intake import Intake
+from singularity.social.relays import open_pool
+from singularity.social.watches import catch_up, public_watches
+from singularity.steps.rest import Rest
+
+log = logging.getLogger(__name__)
+
+
+def run(being: Being) -> Rest:
+    relays = all_relays(being)
+    with (
+        ThreadPoolExecutor(len(relays)) as threads,
+        closing(Intake(being)) as intake,
+        open_pool(being) as pool,
+    ):
+        polls = {threads.submit(_poll, being, pool, intake, url): url for url in relays}
+        while intake.ingest_batch() or wait(polls, 0.05).not_done:
+            for url in relays:
+                if (connection := pool.peek(url)) and connection.lags(being.settings.confirm_query_secs):
+                    connection.close("it does not answer")
+        while intake.ingest_batch():
+            pass
+    for poll, url in polls.items():
+        try:
+            poll.result()
+        except RelayError as error:  # the subscriber keeps the relays' incidents
+            log.info("%s was not polled: %s", url, error)
+    return Rest(being.settings.gap_fill_secs)
+
+
+def _poll(being: Being, pool: Pool, intake: Intake, url: str) -> None:
+    connection = pool.get(url)
+    is_buzz = url == being.settings.buzz_relay
+    for watch in (
+        buzz.channel_watches(buzz.member_channels(being, connection)) if is_buzz else public_watches(being)
+    ):
+        try:
+            # A cursor of its own: the subscriber's would vouch for the very events that it dropped.
+            catch_up(being, connection, watch, intake, f"poll of {watch.name}")
+        except RelayError as error:
+            if error.verdict is None:
+                raise
+            log.info("%s does not give us %s: %s", url, watch.name, error)
