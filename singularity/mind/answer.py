@@ -1,72 +1,76 @@
 """Answering one message: think, then commit the decision and its signed event together."""
 
-import logging
-from importlib.resources import files
-from string import Template
-from typing import Any
+import json
 
 from singularity.being import Being
-from singularity.inference.gate import Held
-from singularity.inference.gateway import CallFailed, Gateway, Thought, request_bytes
-from singularity.mind.decision import Decision, NoDecision, React, Skip, decision_format, parse_decision
+from singularity.inference.gateway import Thought
+from singularity.mind.decision import Decision, React, Skip, parse_decision
+from singularity.mind.loop import RoundLimit
+from singularity.mind.mind import Mind, Task
+from singularity.mind.tools.tool import Reach, Work
+from singularity.mind.transcript import Said
+from singularity.mind.wording import prompt
 from singularity.social import allowance, notes, speech
 from singularity.social.allowance import Terms
+from singularity.social.authors import read_author
 from singularity.store.database import Tx
 from singularity.store.queues import InboxItem
-from singularity.system.files import read_operator_file
-
-_SYSTEM = Template(files("singularity.mind").joinpath("prompts/reply.txt").read_text("utf-8"))
-
-log = logging.getLogger(__name__)
 
 
-def answer(gateway: Gateway, thought: Thought, item: InboxItem, terms: Terms) -> None:
-    being = gateway.being
-    thought.inbox_id, thought.prepaid = item.id, terms.prepaid
-    try:
-        decision = _decide(gateway, thought, item, terms)
-    except (Held, CallFailed, NoDecision) as trouble:
-        with being.store.write() as tx:
-            allowance.settle(being, tx, item, terms, thought.cost_usd, answered=False)
-            if isinstance(trouble, Held):
-                being.inbox.defer(tx, item, str(trouble), trouble.wait_secs)
-            else:
-                being.inbox.fail(tx, item, str(trouble))
-        log.warning("%s is not answered yet: %s", item.message_id, trouble)
-        return
+def answer(mind: Mind, thought: Thought, item: InboxItem, terms: Terms) -> None:
+    """If this raises, the item is still claimed and its allowance unsettled."""
+    being = mind.being
+    decision = decide(mind, thought, _task(mind, item, terms))
     with being.store.write(durable=True) as tx:
-        answered = _act(being, tx, thought, item, decision)
-        allowance.settle(being, tx, item, terms, thought.cost_usd, answered=answered)
+        if isinstance(decision, Skip):
+            speech.skip(being, tx, item, decision.reason, thought.cost_usd)
+        else:
+            speech.reply(
+                being, tx, item, decision.content, thought.cost_usd, react=isinstance(decision, React)
+            )
+        allowance.settle(being, tx, item, terms, thought.cost_usd, answered=not isinstance(decision, Skip))
 
 
-def _decide(gateway: Gateway, thought: Thought, item: InboxItem, terms: Terms) -> Decision:
-    being, provider, message = gateway.being, gateway.provider, speech.message_of(item)
-    with being.store.read() as tx:
-        earlier = notes.history(tx, message, being.pubkey, terms.policy.conversation_depth)
-    persona = read_operator_file(being.home.persona_file) if being.home.persona_file.exists() else ""
-    messages: list[Any] = [
-        {"role": "system", "content": _SYSTEM.substitute(persona=persona, name=being.settings.name)},
-        *(
-            {"role": "assistant" if n.author == being.pubkey else "user", "content": n.content}
-            for n in earlier
-        ),
-        {"role": "user", "content": message.content[: provider.input_cap_bytes // 8]},
-    ]
-    while request_bytes(messages) > provider.input_cap_bytes and len(messages) > 2:
-        del messages[1]
-    options: dict[str, Any] = {"temperature": 0} if provider.embedded else {}
-    if provider.enforces_schema:
-        options["response_format"] = decision_format(must_reply=item.trusted and provider.embedded)
-    body = gateway.chat(thought, terms.policy.model, messages, **options)
-    return parse_decision(body["choices"][0]["message"]["content"] or "")
-
-
-def _act(being: Being, tx: Tx, thought: Thought, item: InboxItem, decision: Decision) -> bool:
+def decide(mind: Mind, thought: Thought, task: Task) -> Decision:
+    """A decision that holds no secret."""
+    try:
+        decision = parse_decision(mind.think(thought, task))
+    except RoundLimit:
+        return Skip("tool_round_limit")  # another attempt would spend as much again
     if isinstance(decision, Skip):
-        speech.skip(being, tx, item, thought.secrets.redact(decision.reason), thought.cost_usd)
-        return False
-    if thought.secrets.found_in(decision.content):
-        speech.skip(being, tx, item, "blocked: the reply held a secret", thought.cost_usd)
-        return False
-    speech.reply(being, tx, item, decision.content, thought.cost_usd, react=isinstance(decision, React))
-    return True
+        return Skip(thought.secrets.redact(decision.reason))
+    return (
+        Skip("blocked: the reply held a secret") if thought.secrets.found_in(decision.content) else decision
+    )
+
+
+def _task(mind: Mind, item: InboxItem, terms: Terms) -> Task:
+    being, message = mind.being, speech.message_of(item)
+    with being.store.read() as tx:
+        history = notes.history(tx, message, being.pubkey, terms.policy.conversation_depth)
+        earlier = [_said(being, tx, note, item.author) for note in history]
+    # A stranger's words in the thread would reach whatever the operator's question may.
+    among_friends = all(
+        note.author == being.pubkey or note.author in being.trusted_pubkeys for note in history
+    )
+    reach = Reach.EVERYTHING if item.trusted and among_friends else Reach.STRANGER
+    # Given the choice, a small model skips nine messages in ten.
+    must_reply = item.trusted and mind.gateway.provider.embedded
+    return Task(
+        Work(item.message_id, item.scope, reach),
+        terms.policy,
+        prompt("must_reply" if must_reply else "reply"),
+        message.content,
+        earlier,
+        topic=message.content,
+        actions=("reply",) if must_reply else ("reply", "react", "skip"),
+    )
+
+
+def _said(being: Being, tx: Tx, note: notes.Note, asker: str) -> Said:
+    if note.author in (being.pubkey, asker):
+        return Said(note.content, ours=note.author == being.pubkey)
+    # Anyone can take any name, so it is quoted as a claim, beside the key.
+    name = read_author(tx, note.author).name
+    claim = f", who goes by {json.dumps(name, ensure_ascii=False)}" if name else ""
+    return Said(f"[Someone else, {note.author[:8]}{claim}] {note.content}")

@@ -1,16 +1,14 @@
 """How a reply ends: one decision, read out of whatever the model wrote around it."""
 
-import json
-import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
+from singularity.inference.gateway import CallFailed
+from singularity.mind.turns import json_objects, without_reasoning
 from singularity.system.text import publishable
 
-_REASONING = re.compile(
-    r"<(think|thinking|reasoning)>.*?(</\1>|\Z)|\A.*</(think|thinking|reasoning)>", re.S | re.I
-)
 _MAX_REACTION_CHARS = 32
 _SMALL_MODEL_CHARS = 500  # closes the JSON before the token cap can cut it off
 
@@ -30,20 +28,19 @@ class Skip(msgspec.Struct, tag_field="action", tag="skip"):
 Decision = Reply | React | Skip
 
 
-class NoDecision(Exception):
+class NoDecision(CallFailed):
     pass
 
 
 def parse_decision(text: str) -> Decision:
     """The last valid decision outside any reasoning: earlier ones may be drafts, or quotations."""
-    bare = text.lstrip().startswith("{")  # then any tag is inside the answer itself
-    for found in reversed(json_objects(text if bare else _REASONING.sub("", text))):
+    for found in reversed(json_objects(without_reasoning(text))):
         try:
             decision: Decision = msgspec.convert(found, Decision)
-        except msgspec.ValidationError:
+        except ValueError:
             continue
         if isinstance(decision, Skip):
-            return Skip(decision.reason.strip() or "no reason given")
+            return Skip(publishable(decision.reason).strip() or "no reason given")
         content = publishable(decision.content).strip()
         if isinstance(decision, React) and len(content) <= _MAX_REACTION_CHARS:
             return React(content or "+")
@@ -52,36 +49,24 @@ def parse_decision(text: str) -> Decision:
     raise NoDecision("the model's answer holds no valid decision")
 
 
-def json_objects(text: str) -> list[dict[str, Any]]:
-    """The outermost JSON objects in a text, in order."""
-    decoder, found, start = json.JSONDecoder(strict=False), [], text.find("{")
-    while start >= 0:
-        try:
-            value, end = decoder.raw_decode(text, start)
-            found.append(value)
-        except (ValueError, RecursionError):
-            end = start + 1
-        start = text.find("{", end)
-    return found
-
-
-def decision_format(*, must_reply: bool) -> dict[str, Any]:
-    """The `response_format` that holds a model to a decision."""
-
-    def option(action: str, field: str, max_chars: int) -> dict[str, Any]:
-        text = {"type": "string", "minLength": 1, "maxLength": max_chars}
-        properties = {"action": {"const": action}, field: text}
-        return {
-            "type": "object",
-            "properties": properties,
-            "required": [*properties],
-            "additionalProperties": False,
-        }
-
-    reply = option("reply", "content", _SMALL_MODEL_CHARS)
-    schema = (
-        reply
-        if must_reply
-        else {"anyOf": [reply, option("react", "content", 2), option("skip", "reason", 100)]}
-    )
+def decision_format(actions: Sequence[str], tools: Sequence[str], *, small_model: bool) -> dict[str, Any]:
+    """The `response_format` that holds a model to one of the actions, or to a tool in the JSON form."""
+    texts = {"reply": ("content", _SMALL_MODEL_CHARS), "react": ("content", 2), "skip": ("reason", 100)}
+    options = []
+    for action in actions:
+        name, max_chars = texts[action]
+        text = {"type": "string", "minLength": 1, **({"maxLength": max_chars} if small_model else {})}
+        options.append(_object({"action": {"const": action}, name: text}))
+    if tools:
+        options.append(_object({"tool": {"enum": list(tools)}, "arguments": {"type": "object"}}))
+    schema = options[0] if len(options) == 1 else {"anyOf": options}
     return {"type": "json_schema", "json_schema": {"name": "decision", "schema": schema}}
+
+
+def _object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }

@@ -3,6 +3,7 @@
 from sqlalchemy import bindparam, select, update
 
 from singularity.being import Being
+from singularity.memory import reflection
 from singularity.money.policy import PolicyReader
 from singularity.store.database import Tx
 from singularity.store.queues import PUBLIC_SCOPE, Priority
@@ -29,7 +30,7 @@ def enqueue_due(being: Being) -> float | None:
     allowed = PolicyReader(being).current().slots
     with being.store.write() as tx:
         for name, secs in periods_secs.items():
-            if name in allowed:
+            if name in allowed and (name != "reflect" or reflection.has_news(tx)):
                 _enqueue(being, tx, name, f"slot:{name}:{int(tx.now // secs * secs)}")
         return min(secs - tx.now % secs for secs in periods_secs.values())
 

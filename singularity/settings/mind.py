@@ -18,6 +18,11 @@ class McpServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     env_files: dict[str, Path] = {}  # variable -> the file that holds its secret value
     reports_revenue: bool = False
 
+    @property
+    def is_finance(self) -> bool:
+        """Whether it is our own server over the wallet, which must be told which being it works for."""
+        return any(Path(word).name == "singularity-finance-mcp" for word in (self.command, *self.args))
+
 
 @dataclass(frozen=True, kw_only=True)
 class MindSettings:
@@ -36,7 +41,7 @@ class MindSettings:
         "How tools are offered: as the API's `tools`, as JSON described in the prompt, or not at all. "
         "Without it, `native`; the embedded model gets `json`, and no tools while it answers a message.",
     )
-    tool_calls_per_round: Limit = setting(8, "Further calls in one round are refused.")
+    tool_calls_per_round: Limit = setting(8, "Further calls in one round are dropped.")
     tool_timeout_secs: Secs = setting(60, "The deadline of an MCP server's start, and of each call to it.")
     tool_result_bytes: Limit = setting(4000, "How much of a tool's result the model sees.")
     tool_retry_secs: SecsOrZero = setting(60, "How long an MCP server that failed to start is left alone.")
@@ -50,7 +55,11 @@ class MindSettings:
     )
 
     def check(self) -> None:
-        for name in self.mcp_servers:
+        for name, spec in self.mcp_servers.items():
+            if spec.is_finance and spec.reports_revenue:
+                raise UserError(
+                    f"mcp_servers.{name}: drop reports_revenue, as the wallet books its own income"
+                )
             if not re.fullmatch(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*", name) or len(name) > 24:
                 raise UserError(
                     f"mcp_servers.{name!r}: name it with up to 24 letters, digits, - and single _"

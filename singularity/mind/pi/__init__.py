@@ -1,0 +1,1 @@
+"""Pi as the driver of a thought's rounds."""

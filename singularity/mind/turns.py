@@ -1,0 +1,94 @@
+"""What a model said in one round. Nothing about the shape of its answer is taken on trust."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from singularity.inference.gateway import CallFailed
+
+MAX_NAME_CHARS = 64
+_REASONING = re.compile(
+    r"<(think|thinking|reasoning)>.*?(</\1>|\Z)|\A.*</(think|thinking|reasoning)>", re.S | re.I
+)
+_CALL_ID = re.compile(r"[\w.:-]{1,128}", re.A)
+_exact_json = msgspec.json.Encoder(decimal_format="number")
+
+
+@dataclass
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON, if the model got it right
+    result: str | None = None
+
+
+@dataclass
+class Turn:
+    content: str
+    calls: list[ToolCall] = field(default_factory=list)
+
+
+def read_turn(body: dict[str, Any], round_number: int, *, json_form: bool) -> Turn:
+    """`finish_reason` is unreliable, so only the message counts."""
+    match body:
+        case {"choices": [{"message": dict(message)}, *_]}:
+            turn = Turn(_text(message.get("content")))
+        case _:
+            raise CallFailed("the model's answer holds no message")
+    listed = message.get("tool_calls")
+    asked = [_native_call(each) for each in listed] if isinstance(listed, list) else []
+    if json_form and not asked:
+        match json_objects(without_reasoning(turn.content)):
+            case [*_, {"tool": name} as found] if "action" not in found:
+                asked = [(None, name, json.dumps(found.get("arguments") or {}))]
+    for index, (call_id, name, arguments) in enumerate(asked):
+        usable = isinstance(call_id, str) and _CALL_ID.fullmatch(call_id)
+        if not usable or any(call.id == call_id for call in turn.calls):
+            call_id = f"call{round_number:02}{index:03}"
+        turn.calls.append(ToolCall(str(call_id), tool_name(name), arguments))
+    return turn
+
+
+def tool_name(name: object) -> str:
+    """As providers allow it, which also makes it safe to show anywhere."""
+    return (
+        re.sub(r"[^\w-]", "_", name[:MAX_NAME_CHARS], flags=re.A) if name and isinstance(name, str) else "_"
+    )
+
+
+def without_reasoning(text: str) -> str:
+    bare = text.lstrip().startswith("{")  # then any tag is inside the answer itself
+    return text if bare else _REASONING.sub("", text)
+
+
+def json_objects(text: str) -> list[dict[str, Any]]:
+    """The outermost JSON objects in a text, in order."""
+    decoder, found, start = json.JSONDecoder(strict=False), [], text.find("{")
+    while start >= 0:
+        try:
+            value, end = decoder.raw_decode(text, start)
+            found.append(value)
+        except (ValueError, RecursionError):
+            end = start + 1
+        start = text.find("{", end)
+    return found
+
+
+def _text(content: object) -> str:
+    match content:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+        case list(parts):
+            return "".join(_text(part) for part in parts if not isinstance(part, list))
+    return ""
+
+
+def _native_call(listed: object) -> tuple[object, object, str]:
+    if not isinstance(listed, dict) or not isinstance(function := listed.get("function"), dict):
+        return None, None, "{}"
+    arguments = function.get("arguments") or "{}"
+    text = arguments if isinstance(arguments, str) else _exact_json.encode(arguments).decode()
+    return listed.get("id"), function.get("name"), text

@@ -1,0 +1,155 @@
+"""Autonomous cycles in the foreground, as `once` and `run` do them: alone, or beside a running tree."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from types import FrameType
+
+from singularity.being import Being, open_being
+from singularity.inference import gate
+from singularity.inference.embedded import model_running
+from singularity.inference.gate import Held
+from singularity.inference.gateway import CallFailed, Gateway
+from singularity.mind.cycle import Report, run_cycle
+from singularity.mind.loop import Stopping
+from singularity.mind.mind import Mind
+from singularity.mind.presence import present
+from singularity.money import life
+from singularity.money.policy import PolicyReader
+from singularity.store.leases import LeaseBusy, LeaseLost
+from singularity.store.queues import Priority
+from singularity.system.backoff import doubling
+from singularity.system.errors import UserError
+from singularity.system.pulse import read_pulse
+from singularity.system.wake import poke
+from singularity.views.mirror import mirroring
+
+_POLL_SECS = 0.05
+_HELD_SECS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Shutdown:
+    """Ctrl-C and SIGTERM. A paid round in flight gets the grace to finish; a second signal ends that."""
+
+    def __init__(self) -> None:
+        self.asked = False
+        self._grace_secs = 0.0
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+            signal.signal(number, self._on_signal)
+
+    @contextmanager
+    def graceful(self, grace_secs: float) -> Iterator[None]:
+        self._grace_secs = grace_secs
+        try:
+            yield
+        finally:
+            self._grace_secs = 0
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _on_signal(self, _number: int, _frame: FrameType | None) -> None:
+        repeated, self.asked = self.asked, True
+        if repeated or not self._grace_secs:
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_REAL, self._grace_secs)
+
+
+class Cycles:
+    def __init__(self, mind: Mind, shutdown: Shutdown) -> None:
+        self._mind, self._being, self._shutdown = mind, mind.being, shutdown
+        self._policy = PolicyReader(mind.being)
+
+    def one(self) -> Report:
+        """Raises Held, CallFailed, LeaseBusy or LeaseLost; and KeyboardInterrupt once told to stop."""
+        settings = self._being.settings
+        try:
+            with (
+                self._mind.gateway.thinking(wait_secs=2 * settings.inference_timeout_secs) as thought,
+                self._shutdown.graceful(settings.grace_secs),
+            ):
+                return run_cycle(self._mind, thought, self._policy.current())
+        except Stopping:
+            raise KeyboardInterrupt from None
+        finally:
+            poke(self._being.home.run_dir, "worker")  # it may have found the lease taken
+
+    def until_broke(self, show: Callable[[Report], None]) -> None:
+        """Cycle after cycle. An outage, a pause or the daily cap is waited out."""
+        settings, failures, last_trouble = self._being.settings, 0, ""
+        while not self._shutdown.asked:
+            wait_secs, trouble = settings.cycle_interval_secs, ""
+            try:
+                report = self.one()
+            except (Held, LeaseBusy, LeaseLost) as held:
+                wait_secs, trouble = max(wait_secs, _HELD_SECS), f"waiting: {held}"
+            except CallFailed:  # the cycle has told why
+                failures += 1
+                wait_secs += doubling(settings.probe_first_secs, settings.probe_cap_secs, failures)
+            else:
+                show(report)
+                failures = 0
+            if trouble and trouble != last_trouble:
+                log.warning("%s", trouble)
+            last_trouble = trouble
+            if not self._solvent():
+                return
+            self._rest(wait_secs)
+
+    @property
+    def exhausted(self) -> bool:
+        with self._being.store.read() as tx:
+            return life.read_life(tx).exhausted
+
+    def _solvent(self) -> bool:
+        with self._being.store.write(durable=True) as tx:
+            return life.pass_gate(tx)
+
+    def _rest(self, secs: float) -> None:
+        """People come first: rest on, for a thought's time at most, while the worker has one waiting."""
+        if not self._shutdown.asked:
+            time.sleep(secs)
+        until = time.monotonic() + self._being.settings.inference_timeout_secs
+        while not self._shutdown.asked and time.monotonic() < until and self._people_wait():
+            time.sleep(_POLL_SECS)
+
+    def _people_wait(self) -> bool:
+        being, worker = self._being, read_pulse(self._being.home.run_dir, "worker")
+        if not (worker and worker.working):
+            return False
+        with being.store.read() as tx:
+            return being.inbox.has_due(tx, Priority.STRANGER) and not gate.obstacle(being, tx)
+
+
+@contextmanager
+def awake(*, resume: bool) -> Iterator[Cycles]:
+    """Give birth to the home's being, or resume it. However the block ends, `stopped` is journaled."""
+    shutdown = Shutdown()
+    with open_being(create=True) as being, ExitStack() as stack:
+        if being.born_as and not resume:
+            raise _exists(being)
+        mind = stack.enter_context(closing(Mind(Gateway(being), lambda: shutdown.asked)))
+        if _has_money(being):  # all that can be refused comes before the birth
+            mind.check()
+            stack.enter_context(model_running(being.home, being.settings))
+            mind.gateway.provider.check()
+        if not life.be_born(being) and not resume:
+            raise _exists(being)
+        with mirroring(being), present(being):
+            with being.store.write(durable=True) as tx:
+                life.revive(tx)
+                life.start(tx)
+            yield Cycles(mind, shutdown)
+
+
+def _has_money(being: Being) -> bool:
+    if not being.born_as:
+        return being.settings.starting_balance_usd > 0
+    with being.store.read() as tx:
+        return life.read_life(tx).budget.remaining > 0
+
+
+def _exists(being: Being) -> UserError:
+    return UserError(f"a being already lives in {being.home.root}: add --resume to go on with its budget")
