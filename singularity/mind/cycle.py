@@ -19,6 +19,7 @@ from singularity.store import journal
 from singularity.store.database import Tx
 from singularity.store.queues import PUBLIC_SCOPE
 from singularity.system.decimals import plain
+from singularity.system.text import one_line
 
 Status = Literal["completed", "tool_round_limit", "budget_exhausted"]
 
@@ -73,7 +74,9 @@ def _think(mind: Mind, thought: Thought, task: Task, number: int) -> tuple[Statu
         return "budget_exhausted", ""
     except (Held, CallFailed) as trouble:
         with mind.being.store.write() as tx:
-            journal.warn(tx, f"cycle {number} was cut short: {trouble}")
+            journal.record(
+                tx, "cycle_finished", cycle=number, status="cut_short", reason=one_line(str(trouble))
+            )
         raise
 
 

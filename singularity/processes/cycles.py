@@ -24,6 +24,7 @@ from singularity.system.backoff import doubling
 from singularity.system.errors import UserError
 from singularity.system.pulse import read_pulse
 from singularity.system.wake import poke
+from singularity.system.text import one_line
 from singularity.views.mirror import mirroring
 
 _POLL_SECS = 0.05
@@ -85,14 +86,14 @@ class Cycles:
                 report = self.one()
             except (Held, LeaseBusy, LeaseLost) as held:
                 wait_secs, trouble = max(wait_secs, _HELD_SECS), f"waiting: {held}"
-            except CallFailed:  # the cycle has told why
-                failures += 1
+            except CallFailed as failure:
+                failures, trouble = failures + 1, f"the cycle failed: {failure}"
                 wait_secs += doubling(settings.probe_first_secs, settings.probe_cap_secs, failures)
             else:
                 show(report)
                 failures = 0
             if trouble and trouble != last_trouble:
-                log.warning("%s", trouble)
+                log.warning("%s", one_line(trouble))
             last_trouble = trouble
             if not self._solvent():
                 return
