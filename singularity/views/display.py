@@ -1,0 +1,72 @@
+"""How views write money, times and JSON."""
+
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+
+from singularity.being import Being
+from singularity.inference.secrets import Secrets
+from singularity.system.decimals import plain
+
+View = TypeVar("View")
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+
+
+def moment(at: float) -> datetime:
+    return datetime.fromtimestamp(int(at), UTC)
+
+
+def stamp(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S}"
+
+
+def span(secs: float) -> str:
+    """`90 s`, `5 min`, `30 h`, `4 d`: the largest unit of which there are two."""
+    size_secs, unit = next((each for each in _UNITS if secs >= 2 * each[0]), (1, "s"))
+    return f"{int(max(secs, 0) // size_secs)} {unit}"
+
+
+def ago(at: datetime, now: datetime) -> str:
+    return f"{span((now - at).total_seconds())} ago"
+
+
+def dollars(amount_usd: Decimal, *, signed: bool = False) -> str:
+    """To the cent, or to three digits if it is under a dollar. JSON has every digit."""
+    whole, _, fraction = f"{abs(amount_usd):,.{max(2, 2 - amount_usd.adjusted())}f}".partition(".")
+    sign = "-" if amount_usd < 0 else "+" if signed and amount_usd else ""
+    return f"{sign}${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def days(runway_days: float | None) -> str:
+    """Rounded down, so that a runway just under a threshold never reads as the threshold."""
+    if runway_days is None:
+        return "unlimited"
+    return f"{int(runway_days):,} days" if runway_days >= 10 else f"{int(runway_days * 10) / 10:g} days"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def as_json(view: object) -> str:
+    return json.dumps(_builtins(view), indent=2, default=plain)
+
+
+def secrets_of(being: Being) -> Secrets:
+    """A paid relay's access token is the query of its URL."""
+    urls = (*being.settings.relays, being.settings.buzz_relay or "")
+    return Secrets.of(being, *(urlsplit(url).query for url in urls))
+
+
+def redacted(view: View, secrets: Secrets) -> View:
+    """Relays, providers and strangers all write into views, and any of them may repeat a secret."""
+    return msgspec.convert(secrets.redact(_builtins(view)), type(view))
+
+
+def _builtins(view: object) -> Any:
+    return msgspec.to_builtins(view, builtin_types=[Decimal])

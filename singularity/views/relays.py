@@ -1,0 +1,58 @@
+"""Whether the being hears each of its relays."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from sqlalchemy import bindparam, func, select
+
+from singularity.being import Being
+from singularity.store import incidents
+from singularity.store.database import Tx
+from singularity.store.schema.messages import cursors, refusals
+from singularity.views.display import moment
+
+State = Literal["hearing", "connecting", "silent", "down", "off"]
+
+_HEARD_AT = select(func.max(cursors.c.at)).where(cursors.c.relay == bindparam("url"))
+_REFUSED = select(refusals.c.reason, refusals.c.times).where(refusals.c.relay == bindparam("url"))
+
+
+class Relay(msgspec.Struct, kw_only=True):
+    url: str
+    buzz: bool
+    state: State
+    heard_at: datetime | None
+    trouble: str | None
+    trouble_since: datetime | None
+    refusals: dict[str, int]  # what it sent that was refused, by reason
+
+
+def read_relays(being: Being, tx: Tx, *, listening: bool) -> list[Relay]:
+    settings, port_file = being.settings, being.home.run_dir / "relay.port"
+    embedded = [f"ws://127.0.0.1:{int(port_file.read_text())}"] if port_file.exists() else []
+    urls = [*(settings.relays or embedded), *filter(None, [settings.buzz_relay])]
+    return [_relay(being, tx, url, listening) for url in urls]
+
+
+def _relay(being: Being, tx: Tx, url: str, listening: bool) -> Relay:
+    incident, heard_at = incidents.current(tx, f"relay {url}"), tx.scalar(_HEARD_AT, url=url)
+    buzz = url == being.settings.buzz_relay
+    state: State
+    if not listening:
+        state = "off"
+    elif incident:
+        state = "down"
+    elif heard_at is None:
+        state = "hearing" if buzz else "connecting"  # a member of no channel has no cursor
+    else:
+        state = "silent" if tx.now - heard_at > 2 * being.settings.relay_silence_secs else "hearing"
+    return Relay(
+        url=url,
+        buzz=buzz,
+        state=state,
+        heard_at=None if heard_at is None else moment(heard_at),
+        trouble=incident.reason if incident else None,
+        trouble_since=moment(incident.opened_at) if incident else None,
+        refusals=dict(tx.all(_REFUSED, url=url)),
+    )

@@ -1,0 +1,88 @@
+"""The status as one screen of text."""
+
+from collections.abc import Iterable, Iterator
+
+from singularity.system.text import one_line, printable
+from singularity.views.display import ago, counted, days, dollars, span
+from singularity.views.relays import Relay
+from singularity.views.status import Status
+
+_LABEL_CHARS = 11
+_GROUPS_PER_QUEUE = 3
+_WINDOWS = {"day": "24 hours", "week": "7 days", "month": "30 days", "life": "its life"}
+
+
+def status_lines(status: Status) -> Iterator[str]:
+    health = "healthy" if status.healthy else "not healthy"
+    yield f"{one_line(status.name)} is {status.status}, and {health}."
+    yield status.npub
+    yield ""
+    sections: dict[str, Iterable[str]] = {
+        "problems": map(one_line, status.problems),
+        "warnings": map(one_line, status.warnings),
+        "processes": [", ".join(f"{role} {process.state}" for role, process in status.processes.items())],
+        "relays": (_relay(status, relay) for relay in status.relays),
+        "waiting": list(_waiting(status)) or ["nothing"],
+        "balance": [_balance(status)],
+        "runway": [_runway(status)],
+        "earnings": _earnings(status),
+        "heartbeat": [_heartbeat(status)],
+        "incidents": _incidents(status),
+        "alerts": (f"{ago(alert.at, status.at)}: {one_line(alert.text)}" for alert in status.alerts),
+    }
+    for label, lines in sections.items():
+        for number, line in enumerate(lines):
+            yield f"{'' if number else label:<{_LABEL_CHARS}}{printable(line)}"
+
+
+def _relay(status: Status, relay: Relay) -> str:
+    facts: list[str] = [relay.state]
+    if relay.trouble and relay.trouble_since:
+        facts = [f"{relay.state}, failing for {span((status.at - relay.trouble_since).total_seconds())}"]
+        facts[0] += f" ({one_line(relay.trouble, 120)})"
+    facts.append(f"last heard {ago(relay.heard_at, status.at)}" if relay.heard_at else "never heard")
+    if relay.refusals:
+        facts.append(counted(sum(relay.refusals.values()), "refusal"))
+    width = max(len(each.url) for each in status.relays)
+    return f"{relay.url:<{width}}  {', '.join(facts)}"
+
+
+def _waiting(status: Status) -> Iterator[str]:
+    for name, queue in status.queues.items():
+        for group in queue.groups[:_GROUPS_PER_QUEUE]:
+            oldest = f"oldest {span((status.at - group.since).total_seconds())}"
+            yield f"{name}: {group.count:,} {group.state}, {oldest}: {one_line(group.reason, 200)}"
+        if others := sum(group.count for group in queue.groups[_GROUPS_PER_QUEUE:]):
+            yield f"{name}: {others:,} more, which `singularity queue` lists"
+
+
+def _balance(status: Status) -> str:
+    held = {"in the wallet": status.runway["wallet_sats"], "at the provider": status.runway["provider_sats"]}
+    return ", ".join([dollars(status.remaining_usd), *(f"{n:,} sats {at}" for at, n in held.items() if n)])
+
+
+def _runway(status: Status) -> str:
+    computed = status.runway["computed_mode"]
+    remark = "" if computed == status.mode else f" (the figures say {computed})"
+    return f"{days(status.runway_days)} at {dollars(status.daily_burn_usd)} a day; {status.mode} mode{remark}"
+
+
+def _earnings(status: Status) -> Iterator[str]:
+    yield f"{status.verdict}, leaving out the operator's credits"
+    yield f"{'':<9}{'earned':>12}{'spent':>12}{'net':>12}"
+    for name, each in status.earnings.items():
+        net = dollars(each.net_usd, signed=True)
+        yield f"{_WINDOWS[name]:<9}{dollars(each.earned_usd):>12}{dollars(each.spent_usd):>12}{net:>12}"
+
+
+def _heartbeat(status: Status) -> str:
+    if (cycle := status.heartbeat) is None:
+        return "none yet"
+    failed = sum(bool(step.trouble) for step in cycle.steps)
+    steps = f"{counted(len(cycle.steps), 'step')} in {cycle.duration_secs:.1f} s"
+    return f"{ago(cycle.finished_at, status.at)}: {steps}, {failed or 'none'} failed"
+
+
+def _incidents(status: Status) -> Iterator[str]:
+    for incident in status.other_incidents:
+        yield f"{incident.subject}, opened {ago(incident.since, status.at)}: {one_line(incident.reason, 200)}"

@@ -1,0 +1,253 @@
+"""One message's whole story, found from any id that had a part in it."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Table, select
+
+from singularity.being import Being
+from singularity.store.database import Tx
+from singularity.store.queues import PUBLIC_SCOPE
+from singularity.store.schema.core import calls
+from singularity.store.schema.messages import inbox, ingress, notes, outbox, receipts, tombstones
+from singularity.store.schema.mind import tool_calls
+from singularity.system.decimals import plain, total
+from singularity.system.text import one_line
+from singularity.views.display import counted, moment, stamp
+from singularity.views.processes import read_processes
+from singularity.views.queues import Queues
+
+
+class Arrival(msgspec.Struct, kw_only=True):
+    event: str
+    channel: str
+    state: str
+    reason: str | None
+    at: datetime | None = None  # a tombstone keeps neither this nor the relays
+    seen_on: list[str] = []
+
+
+class Message(msgspec.Struct, kw_only=True):
+    id: str
+    item: str
+    kind: str
+    author: str
+    text: str | None  # only if it is public
+    queued_at: datetime
+    changed_at: datetime
+    state: str
+    reason: str | None
+    attempts: int
+
+
+class Call(msgspec.Struct):
+    at: datetime
+    model: str
+    state: str
+    cost_usd: Decimal
+    prepaid: bool
+
+
+class ToolCall(msgspec.Struct):
+    at: datetime
+    tool: str
+    status: str
+
+
+class Delivery(msgspec.Struct, kw_only=True):
+    """An event of ours that no relay has confirmed."""
+
+    event: str
+    item: str
+    purpose: str
+    at: datetime
+    state: str
+    reason: str | None
+    attempts: int
+
+
+class Receipt(msgspec.Struct):
+    event: str
+    purpose: str
+    at: datetime
+    relay: str
+
+
+class Story(msgspec.Struct, kw_only=True):
+    event: str
+    state: str
+    reason: str | None
+    cost_usd: Decimal
+    reply_id: str | None
+    reply_text: str | None
+    arrivals: list[Arrival]
+    message: Message | None
+    calls: list[Call]
+    tools: list[ToolCall]
+    deliveries: list[Delivery]
+    receipts: list[Receipt]
+
+
+def read_story(being: Being, tx: Tx, event_id: str) -> Story | None:
+    """None if the being has no record of the id."""
+    queues, item = Queues(being, tx, read_processes(being)), _inbox_row(tx, event_id)
+    arrivals = _arrivals(tx, queues, event_id, item)
+    message = _message(tx, queues, item) if item else None
+    deliveries = [_delivery(queues, row) for row in _sent(tx, outbox, event_id, item)]
+    confirmed = [
+        Receipt(r.event_id, r.purpose, moment(r.at), r.relay) for r in _sent(tx, receipts, event_id, item)
+    ]
+    # Anyone can forge an event under this id, so a refusal speaks for it only when nothing else does.
+    authentic = [arrival for arrival in arrivals if arrival.channel != "unverified"]
+    outcomes: list[Message | Arrival | Delivery] = [*filter(None, [message]), *authentic, *deliveries]
+    outcomes += [] if confirmed else arrivals
+    if not outcomes and not confirmed:
+        return None
+    made = [_call(row) for row in _rows(tx, calls, calls.c.inbox_id == item.id)] if item else []
+    used = _rows(tx, tool_calls, tool_calls.c.work == item.message_id) if item else []
+    return Story(
+        event=event_id,
+        state=outcomes[0].state if outcomes else "delivered",
+        reason=outcomes[0].reason if outcomes else None,
+        cost_usd=total(call.cost_usd for call in made),
+        reply_id=item.reply_id if item else None,
+        reply_text=_public_text(tx, item.reply_id) if item else None,
+        arrivals=arrivals,
+        message=message,
+        calls=made,
+        tools=[ToolCall(moment(row.at), row.tool, row.status) for row in used],
+        deliveries=deliveries,
+        receipts=confirmed,
+    )
+
+
+def story_lines(story: Story) -> Iterator[str]:
+    yield one_line(_with_reason(story.state, story.reason), 400)
+    yield ""
+    message = story.message
+    facts = {
+        "message": message and f"{message.id} ({message.kind})",
+        "author": message and message.author,
+        "text": message and message.text,
+        "reply": story.reply_id,
+        "reply text": story.reply_text,
+        "cost": message and f"{plain(story.cost_usd)} USD in {counted(len(story.calls), 'model call')}",
+    }
+    yield from (f"{label:<12}{one_line(fact)}" for label, fact in facts.items() if fact)
+    if message:
+        yield ""
+    for at, text in sorted(
+        _happenings(story), key=lambda happening: happening[0].timestamp() if happening[0] else 0
+    ):
+        yield f"{f'{stamp(at)} UTC' if at else 'long ago':<25}{one_line(text, 1000)}"
+
+
+def _happenings(story: Story) -> Iterator[tuple[datetime | None, str]]:
+    for arrival in story.arrivals:
+        seen = f"seen on {', '.join(arrival.seen_on)}" if arrival.at else "seen, and since pruned"
+        yield arrival.at, f"{seen}; {arrival.channel}, {_with_reason(arrival.state, arrival.reason)}"
+    if message := story.message:
+        yield message.queued_at, f"queued as {message.item}"
+    for call in story.calls:
+        yield (
+            call.at,
+            f"called {call.model}: {plain(call.cost_usd)} USD, {call.state}{', prepaid' * call.prepaid}",
+        )
+    for tool in story.tools:
+        yield tool.at, f"used {tool.tool}: {tool.status}"
+    if message and (message.attempts or message.state != "new"):
+        tried = f"{message.state} after {counted(message.attempts, 'attempt')}"
+        yield message.changed_at, _with_reason(tried, message.reason)
+    for sent in story.deliveries:
+        yield sent.at, _with_reason(f"its {sent.purpose} is {sent.state} as {sent.item}", sent.reason)
+    for receipt in story.receipts:
+        yield receipt.at, f"{receipt.relay} confirmed the {receipt.purpose} {receipt.event}"
+
+
+def _with_reason(text: str, reason: str | None) -> str:
+    return f"{text}: {reason}" if reason else text
+
+
+def _rows(tx: Tx, table: Table, condition: ColumnElement[bool]) -> Sequence[Any]:
+    return tx.all(select(table).where(condition))
+
+
+def _inbox_row(tx: Tx, event_id: str) -> Any:
+    """The id may be the message's, its wrap's or its answer's."""
+    c = inbox.c
+    ways = (
+        c.message_id == event_id,
+        c.message_id.in_(select(ingress.c.message_id).where(ingress.c.source_id == event_id)),
+        *(c.id.in_(select(t.c.inbox_id).where(t.c.event_id == event_id)) for t in (receipts, outbox)),
+        c.reply_id == event_id,  # a private answer's rumor; last, as it has no index
+    )
+    return next((row for way in ways for row in _rows(tx, inbox, way)), None)
+
+
+def _arrivals(tx: Tx, queues: Queues, event_id: str, item: Any) -> list[Arrival]:
+    ids = {event_id, item.message_id} if item else {event_id}
+    found: ColumnElement[bool] = ingress.c.source_id.in_(ids)
+    if item is None or item.kind == "private":
+        found |= ingress.c.message_id.in_(ids)
+    buried = [
+        Arrival(event=row.source_id, channel=row.channel, state=row.state, reason=row.reason)
+        for row in _rows(tx, tombstones, tombstones.c.source_id.in_(ids))
+    ]
+    return buried + [
+        Arrival(
+            event=row.source_id,
+            channel=row.channel,
+            state=row.state,
+            reason=queues.reason("ingress", row.state, row.reason),
+            at=moment(row.created_at),
+            seen_on=row.seen_on,
+        )
+        for row in sorted(_rows(tx, ingress, found), key=lambda row: row.id)
+    ]
+
+
+def _sent(tx: Tx, table: Table, event_id: str, item: Any) -> Sequence[Any]:
+    return _rows(tx, table, table.c.inbox_id == item.id if item else table.c.event_id == event_id)
+
+
+def _message(tx: Tx, queues: Queues, row: Any) -> Message:
+    return Message(
+        id=row.message_id,
+        item=f"inbox:{row.id}",
+        kind=row.kind,
+        author=row.author,
+        text=_public_text(tx, row.message_id),
+        queued_at=moment(row.created_at),
+        changed_at=moment(row.updated_at),
+        state=row.state,
+        reason=queues.reason("inbox", row.state, row.reason),
+        attempts=row.attempts,
+    )
+
+
+def _call(row: Any) -> Call:
+    return Call(
+        moment(row.started_at), row.model, row.state, total((row.cost_usd, row.instance_usd)), row.prepaid
+    )
+
+
+def _delivery(queues: Queues, row: Any) -> Delivery:
+    return Delivery(
+        event=row.event_id,
+        item=f"outbox:{row.id}",
+        purpose=row.purpose,
+        at=moment(row.updated_at),
+        state=row.state,
+        reason=queues.reason("outbox", row.state, row.reason),
+        attempts=row.attempts,
+    )
+
+
+def _public_text(tx: Tx, note_id: str | None) -> str | None:
+    text: str | None = tx.scalar(
+        select(notes.c.content).where(notes.c.id == note_id, notes.c.scope == PUBLIC_SCOPE)
+    )
+    return text
