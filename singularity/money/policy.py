@@ -53,6 +53,13 @@ def policy_for(mode: Mode, settings: Settings) -> Policy:
     )
 
 
+def policy_in_force(computed: Mode, settings: Settings) -> Policy:
+    if not settings.runway_shadow:
+        return policy_for(computed, settings)
+    tier = computed if settings.runway_shadow_model_tier else "normal"
+    return msgspec.structs.replace(policy_for("normal", settings), model=settings.model_for(tier))
+
+
 class PolicyReader:
     """Reads `policy.json` afresh at each use. If it is missing or damaged, the last good one holds."""
 

@@ -1,0 +1,3 @@
+#!/bin/sh
+# Imports request-level usage again, so that the next policy sees the latest thought.
+exec singularity-step runway_account

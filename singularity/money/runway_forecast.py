@@ -1,0 +1,68 @@
+"""The coming mode changes, if the being goes on spending as it does and earns nothing."""
+
+import math
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from singularity.money.btc_price import MSAT_PER_BTC
+from singularity.money.runway_rules import (
+    DAY_SECS,
+    Inputs,
+    Standing,
+    advance,
+    fitting_mode,
+    measure,
+    upgrade_at,
+)
+from singularity.settings.all import Settings
+from singularity.system.decimals import minus, scaled
+
+HORIZON_SECS = 100 * 365 * DAY_SECS
+
+
+@dataclass(frozen=True)
+class Change:
+    at: float
+    to: str  # a mode, or `exhausted`
+
+
+def forecast(inputs: Inputs, standing: Standing | None, now: float, settings: Settings) -> list[Change]:
+    """Runs the real rules, from each moment at which they could decide otherwise to the next."""
+
+    def days_after(secs: int) -> Decimal | None:
+        return measure(_later(inputs, secs), settings).days
+
+    end_secs = _secs_to_exhaustion(inputs)
+    changes, secs = [], 0
+    while secs < end_secs:
+        previous, standing = standing, advance(standing, days_after(secs), now + secs, settings)
+        if previous and standing.mode != previous.mode:
+            changes.append(Change(now + secs, standing.mode))
+        # The runway only shortens, so bisection finds the second at which another mode fits.
+        fitting, low, high = fitting_mode(days_after(secs), settings), secs, end_secs
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (
+                (middle, high) if fitting_mode(days_after(middle), settings) == fitting else (low, middle)
+            )
+        due = upgrade_at(standing, settings)
+        secs = high if due is None else min(high, max(secs + 1, math.ceil(due - now)))
+    return changes if end_secs == HORIZON_SECS else [*changes, Change(now + end_secs, "exhausted")]
+
+
+def _secs_to_exhaustion(inputs: Inputs) -> int:
+    if inputs.remaining_usd <= 0:
+        return 0
+    if not inputs.daily_spend_usd:
+        return HORIZON_SECS
+    return min(int(scaled(inputs.remaining_usd, DAY_SECS, inputs.daily_spend_usd)), HORIZON_SECS)
+
+
+def _later(inputs: Inputs, secs: int) -> Inputs:
+    """The server's cost is not the being's to pay, so only the spend lowers what it has."""
+    spent_usd = scaled(inputs.daily_spend_usd, secs, DAY_SECS)
+    later = replace(inputs, remaining_usd=minus(inputs.remaining_usd, spent_usd))
+    if inputs.wallet_pays and inputs.btc_usd and inputs.wallet_msat is not None:
+        spent_msat = min(int(scaled(spent_usd, MSAT_PER_BTC, inputs.btc_usd)), inputs.held_msat)
+        return replace(later, wallet_msat=inputs.wallet_msat - spent_msat)
+    return later

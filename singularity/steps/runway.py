@@ -1,0 +1,64 @@
+"""Bring the books and the assets up to date, recompute the mode, and rewrite the policy."""
+
+import logging
+
+from singularity.being import Being
+from singularity.clients.errors import ServiceError
+from singularity.money import answer_price, credits, runway, runway_assets, sats
+from singularity.money.prices import configured_rates
+from singularity.money.runway_files import Snapshot
+from singularity.steps import runway_account
+from singularity.steps.rest import Rest
+from singularity.system.errors import UserError
+
+_RATES_KEEP_SECS = 86400
+
+log = logging.getLogger(__name__)
+
+
+def run(being: Being) -> Rest:
+    if not being.born_as:
+        return Rest(0)
+    try:
+        if being.settings.wallet != "none":
+            sats.refresh_price(being)
+            runway_assets.refresh(being)
+        runway_account.catch_up(being)
+    finally:  # a source that keeps failing must not keep the being from slowing down
+        snapshot = runway.refresh(being)
+    if being.settings.wallet != "none":
+        _look_up_rates(being)
+        with being.store.write() as tx:
+            credits.recall_covered(being, tx)
+    home = being.home
+    # `state.json` changes with every entry in the ledger, and a watched file that is gone counts as changed.
+    return Rest(_rest_secs(being, snapshot), watching=(home.state_json, home.policy_json, home.policy_env))
+
+
+def _rest_secs(being: Being, snapshot: Snapshot) -> float:
+    settings, now = being.settings, being.store.clock()
+    waits = [settings.runway_refresh_secs]
+    if snapshot.upgrade_at is not None:
+        waits.append(max(0, snapshot.upgrade_at - now))
+    if settings.wallet != "none":
+        waits += [settings.btc_usd_refresh_secs, settings.runway_assets_secs]
+    return min(waits)
+
+
+def _look_up_rates(being: Being) -> None:
+    """The price of a paid answer needs the model's, which the settings may leave to the provider."""
+    settings, model = being.settings, being.settings.model_for("normal")
+    with being.store.read() as tx:
+        found, now = answer_price.found_rates(tx, settings), tx.now
+    if configured_rates(settings, model) or (found and 0 <= now - found.at < _RATES_KEEP_SECS):
+        return
+
+    from singularity.inference.provider import Provider
+
+    try:
+        rates = Provider(being).rates(model)
+    except (ServiceError, UserError) as error:
+        log.warning("the price of a paid answer was not refreshed: %s", error)
+        return
+    with being.store.write() as tx:
+        answer_price.remember_rates(tx, settings, rates)

@@ -1,0 +1,77 @@
+"""The audit: recompute the books, and check the promises against the records. It changes nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from decimal import DecimalException
+from typing import Any
+
+from sqlalchemy.exc import DatabaseError
+
+from singularity.being import Being
+from singularity.store.database import Tx
+from singularity.system.text import one_line
+from singularity.views import audit_books, audit_messages, audit_sats
+
+SHOWN_MISMATCHES = 10  # of each check; the rest are counted
+
+_CHECKS: dict[str, tuple[str, Callable[[Being, Tx], Iterator[str]]]] = {
+    "ledger": ("the budget and every running total follow from the entries", audit_books.ledger_mismatches),
+    "calls": ("no call began without money, and each is booked at its cost", audit_books.call_mismatches),
+    "ingress": ("every event has its inbox item or its reason", audit_messages.ingress_mismatches),
+    "answers": ("every message is answered once, or says why not", audit_messages.answer_mismatches),
+    "sats": ("the pockets add up, and only income was booked as income", audit_sats.sat_mismatches),
+    "credits": ("authors' credit is what they paid, less what they used", audit_sats.credit_mismatches),
+}
+
+
+@dataclass
+class Check:
+    name: str
+    claim: str
+    mismatches: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def object_to(self, what: str) -> None:
+        self.mismatches += 1
+        if self.mismatches <= SHOWN_MISMATCHES:
+            self.examples.append(one_line(what))
+
+
+@dataclass(frozen=True)
+class Report:
+    checks: list[Check]
+
+    @property
+    def ok(self) -> bool:
+        return not any(check.mismatches for check in self.checks)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "checks": [{"ok": not check.mismatches, **vars(check)} for check in self.checks],
+        }
+
+    def lines(self) -> Iterator[str]:
+        for check in self.checks:
+            yield f"{'FAILED' if check.mismatches else 'ok':<7}{check.name:<10}{check.claim}"
+            yield from (f"{'':<9}{example}" for example in check.examples)
+            if more := check.mismatches - len(check.examples):
+                yield f"{'':<9}and {more:,} more"
+
+
+def audit(being: Being) -> Report:
+    """Each check reads one snapshot, so a running being can neither disturb it nor be held up by it."""
+    checks = [Check("database", "SQLite finds the file sound")]
+    for damage in being.store.damage():
+        checks[0].object_to(damage)
+    for name, (claim, mismatches) in _CHECKS.items():
+        checks.append(check := Check(name, claim))
+        try:
+            with being.store.read() as tx:
+                for mismatch in mismatches(being, tx):
+                    check.object_to(mismatch)
+        except DecimalException:
+            check.object_to("an amount in its records is not a number")
+        except DatabaseError as error:
+            check.object_to(f"its records cannot be read: {error.orig}")
+    return Report(checks)

@@ -1,0 +1,66 @@
+"""Promise 1: every message that was accepted is answered once, or has a recorded reason why not."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import exists, func, select
+
+from singularity.being import Being
+from singularity.store.database import Tx
+from singularity.store.schema.messages import inbox, ingress, outbox, receipts
+from singularity.views.audit_books import scan
+
+_UNDER_WAY = ("new", "processing")
+_UNANSWERED = ("skipped", "dead_letter", "awaiting_payment")
+
+_g, _i, _o, _r = ingress.c, inbox.c, outbox.c, receipts.c
+_LOST = select(_g.id, _g.source_id).where(
+    _g.state == "enriched",
+    _g.channel.in_(["public", "private", "buzz"]),
+    _g.reason.is_(None),
+    ~exists().where(_i.message_id == func.coalesce(_g.message_id, _g.source_id)),
+)
+_UNEXPLAINED = select(_g.id, _g.source_id, _g.state).where(
+    _g.state.in_(["ignored", "invalid", "dead_letter"]), func.coalesce(_g.reason, "") == ""
+)
+_ITEMS = select(
+    *(_i.id, _i.message_id, _i.kind, _i.state, _i.reason, _i.reply_id),
+    select(func.aggregate_strings(_r.event_id, " "))
+    .where(_r.inbox_id == _i.id, _r.purpose == "reply")
+    .scalar_subquery(),
+)
+_UNDELIVERED = select(_o.id, _o.inbox_id, _o.event_id).where(_o.purpose == "reply")
+_FOR_NOTHING = select(_r.event_id).where(
+    _r.purpose == "reply", _r.inbox_id.is_not(None), ~exists().where(_i.id == _r.inbox_id)
+)
+
+
+def ingress_mismatches(being: Being, tx: Tx) -> Iterator[str]:
+    for event in scan(tx, _LOST):
+        yield f"event {event.source_id} was accepted, and is not in the inbox"
+    for event in scan(tx, _UNEXPLAINED):
+        yield f"event {event.source_id} is {event.state}, with no reason"
+
+
+def answer_mismatches(being: Being, tx: Tx) -> Iterator[str]:
+    undelivered: dict[int | None, set[str]] = {}
+    for reply in scan(tx, _UNDELIVERED):
+        undelivered.setdefault(reply.inbox_id, set()).add(reply.event_id)
+    for id_, message_id, kind, state, reason, reply_id, delivered in scan(tx, _ITEMS):
+        replies = undelivered.pop(id_, set()).union((delivered or "").split())
+        if len(replies) > 1:
+            yield f"message {message_id} has {len(replies)} answers"
+        elif state != "replied" and replies:
+            yield f"message {message_id} is {state}, and yet has an answer"
+        elif state in _UNANSWERED and not reason:
+            yield f"message {message_id} is {state}, with no reason"
+        elif state not in ("replied", *_UNDER_WAY, *_UNANSWERED):
+            yield f"message {message_id} is in the unknown state {state}"
+        elif state == "replied" and kind != "slot":
+            # A reason says that the answer was found on the relays, as happens after a restore.
+            if not (replies or (reason and reply_id)):
+                yield f"message {message_id} is replied, with no receipt and nothing in the outbox"
+            elif replies and kind != "private" and reply_id not in replies:  # a rumor travels under other ids
+                yield f"message {message_id} names another answer than the one that was sent"
+    undelivered.pop(None, None)
+    for event_id in (*(each for ids in undelivered.values() for each in ids), *tx.scalars(_FOR_NOTHING)):
+        yield f"the reply {event_id} answers no message in the inbox"

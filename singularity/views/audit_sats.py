@@ -1,0 +1,100 @@
+"""Promise 3, in sats: they add up with no price involved, and moving our own is never income."""
+
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import exists, func, literal, select
+
+from singularity.being import Being
+from singularity.money.sats import ACCOUNTS, Pocket, Pool, Reason
+from singularity.store.database import Tx
+from singularity.store.schema.core import ledger
+from singularity.store.schema.runway import author_credits, credit_grants
+from singularity.store.schema.wallet import sat_movements, sat_values
+from singularity.system.decimals import minus, plain
+from singularity.views.audit_books import scan
+
+_PREFIX = "sats:"
+
+_m, _v, _l, _undone = sat_movements.c, sat_values.c, ledger.c, sat_movements.alias().c
+_its_entry = (_l.source == func.coalesce(func.nullif(_m.source, ""), _m.reason)) & (
+    _l.source_id == literal(_PREFIX) + _m.name
+)
+_MOVEMENTS = (
+    select(
+        *(sat_movements, _v.usd, _v.held_msat, _v.held_usd, _l.account, _l.amount_usd),
+        select(_undone.reason).where(_undone.name == _m.undoes).scalar_subquery().label("undone_reason"),
+    )
+    .outerjoin_from(sat_movements, sat_values)
+    .outerjoin(ledger, _its_entry)
+)
+_WITHOUT_MOVEMENT = select(_l.id, _l.source_id).where(
+    _l.source_id.startswith(_PREFIX),
+    ~exists().where(_m.name == func.substr(_l.source_id, len(_PREFIX) + 1), _its_entry),
+)
+_GRANTED = select(credit_grants.c.author, func.sum(credit_grants.c.msat)).group_by(credit_grants.c.author)
+_INCOME = select(func.coalesce(func.sum(_m.msat), 0)).where(_m.reason == Reason.INCOME)
+
+
+def sat_mismatches(being: Being, tx: Tx) -> Iterator[str]:
+    pockets: Counter[str] = Counter()
+    pool, agreed = Pool(), True
+    for movement in scan(tx, _MOVEMENTS):
+        pockets[movement.from_pocket] -= movement.msat
+        pockets[movement.to_pocket] += movement.msat
+        agrees = (movement.wallet_msat, movement.provider_msat) == (
+            pockets[Pocket.WALLET],
+            pockets[Pocket.PROVIDER],
+        )
+        if movement.usd is not None:
+            pool = _after(pool, movement)
+            agrees &= pool == Pool(movement.held_msat, movement.held_usd)
+        if agreed and not agrees:
+            yield f"the totals at movement {movement.id} are not the sum of the movements up to it"
+        agreed = agrees
+        yield from _booking_mismatches(movement)
+    for entry in scan(tx, _WITHOUT_MOVEMENT):
+        yield f"entry {entry.id} ({entry.source_id}) is for sats that never moved"
+    if being.settings.wallet == "builtin":
+        from singularity.money.wallet.records import stored_balance  # heavy
+
+        balance = stored_balance(tx)
+        held_sats, booked_msat = balance.sats + balance.reserved_sats, pockets[Pocket.WALLET]
+        if held_sats * 1000 != booked_msat:
+            yield f"the wallet holds {held_sats} sats, and the book says {plain(Decimal(booked_msat) / 1000)}"
+
+
+def credit_mismatches(being: Being, tx: Tx) -> Iterator[str]:
+    granted = dict(tx.all(_GRANTED))
+    if (granted_msat := sum(granted.values())) > (income_msat := tx.scalar(_INCOME)):
+        yield f"authors were credited {granted_msat} msat, and all income is {income_msat}"
+    for credit in tx.all(select(author_credits)):
+        if credit.paid_msat != (paid_msat := granted.pop(credit.author, 0)):
+            yield f"{credit.author} is credited {credit.paid_msat} msat, and paid {paid_msat}"
+        if not 0 <= credit.used_msat <= credit.paid_msat:
+            yield f"{credit.author} has used {credit.used_msat} msat of {credit.paid_msat}"
+    for author, paid_msat in granted.items():
+        yield f"{author} paid {paid_msat} msat, and has no credit"
+
+
+def _after(pool: Pool, movement: Any) -> Pool:
+    if movement.from_pocket == Pocket.OUTSIDE:
+        return pool.plus(movement.msat, movement.usd)
+    return pool.less(movement.msat, movement.usd) if movement.to_pocket == Pocket.OUTSIDE else pool
+
+
+def _booking_mismatches(movement: Any) -> Iterator[str]:
+    what = f"movement {movement.id} ({movement.reason})"
+    if movement.account == "earned" and movement.from_pocket != Pocket.OUTSIDE and not movement.undoes:
+        yield f"{what} was of our own sats, and is booked as income"
+        return
+    # One that still waits for a first price has no entry yet.
+    account = None if movement.usd is None else ACCOUNTS.get(movement.undone_reason or movement.reason)
+    if movement.account != account:
+        yield f"{what} is booked in {movement.account or 'no account'}, and belongs in {account or 'none'}"
+    elif account and movement.amount_usd != (
+        minus(Decimal(0), movement.usd) if movement.undoes else movement.usd
+    ):
+        yield f"{what} was worth {plain(movement.usd)} USD, and is booked at {plain(movement.amount_usd)}"

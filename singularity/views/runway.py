@@ -1,0 +1,135 @@
+"""The runway as people read it: the figures behind the mode, their history, and what is to come."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from singularity.being import Being
+from singularity.money.runway import compute, last_snapshot
+from singularity.money.runway_files import document, iso_second, shown_days
+from singularity.money.runway_forecast import forecast
+from singularity.money.runway_rules import measure
+from singularity.store.database import Tx
+from singularity.store.schema.runway import modes, runway_history
+from singularity.system.decimals import plain, total
+from singularity.system.text import one_line
+
+_HISTORY = select(runway_history).where(runway_history.c.at >= bindparam("since"))
+_STALE = {"wallet": "the wallet's balance", "provider": "the provider's credit", "btc_usd": "BTC/USD"}
+
+
+def latest(tx: Tx) -> dict[str, Any] | None:
+    """What `policy.json` holds. None until the first heartbeat."""
+    snapshot = last_snapshot(tx)
+    return document(snapshot) if snapshot else None
+
+
+def history(tx: Tx, since: float = 0) -> Sequence[Any]:
+    """Oldest first."""
+    return tx.all(_HISTORY.order_by(runway_history.c.span_start), since=since)
+
+
+def mode_changes(tx: Tx, count: int) -> Sequence[Any]:
+    """Newest first."""
+    return tx.all(select(modes).order_by(modes.c.id.desc()).limit(count))
+
+
+def figures(being: Being, tx: Tx) -> dict[str, Any]:
+    """What a heartbeat would compute now, from the balances that the last one read."""
+    last = last_snapshot(tx)
+    return {**document(compute(being, tx, last)), "mode_in_force": last.policy.mode if last else "normal"}
+
+
+def outlook(being: Being, tx: Tx, credit_usd: Decimal, daily_spend_usd: Decimal | None) -> dict[str, Any]:
+    last = last_snapshot(tx)
+    now = compute(being, tx, last)
+    spend_usd = now.inputs.daily_spend_usd if daily_spend_usd is None else daily_spend_usd
+    remaining_usd = total((now.inputs.remaining_usd, credit_usd))
+    inputs = replace(now.inputs, remaining_usd=remaining_usd, daily_spend_usd=spend_usd)
+    changes = forecast(inputs, now.standing, tx.now, being.settings)
+    return {
+        "credit_usd": plain(credit_usd),
+        "daily_spend_usd": plain(spend_usd),
+        "runway_days": shown_days(measure(inputs, being.settings).days),
+        "changes": [
+            {"at": iso_second(each.at), "in_days": round((each.at - tx.now) / 86400, 2), "to": each.to}
+            for each in changes
+        ],
+    }
+
+
+def figure_lines(shown: dict[str, Any]) -> Iterator[str]:
+    for label, text in _rows(shown):
+        yield f"{label:<16}{text}"
+
+
+def outlook_lines(shown: dict[str, Any]) -> Iterator[str]:
+    credit = f" after a credit of {shown['credit_usd']} USD" if shown["credit_usd"] != "0" else ""
+    yield (
+        f"At {_usd(shown['daily_spend_usd'])} a day{credit}, with no income, "
+        f"the runway is {_days(shown['runway_days'])}:"
+    )
+    for change in shown["changes"]:
+        when = change["at"][:16].replace("T", " ")
+        yield f"  {when} UTC  in {change['in_days']:>7.1f} days  {change['to']}"
+    if not shown["changes"]:
+        yield "  no change is coming"
+
+
+def _rows(shown: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "mode", shown["mode"] + _mode_remark(shown)
+    yield (
+        "runway",
+        _days(shown["runway_days"]) + (" (unfunded: the wallet has nothing to spend)" * shown["unfunded"]),
+    )
+    if shown["upgrade_at"]:
+        yield "next upgrade", f"{shown['upgrade_at']}, if the runway holds (--reset drops the hold)"
+    yield "remaining", _usd(shown["remaining_usd"])
+    if shown["wallet_pays"] or shown["wallet_sats"] != 0 or shown["provider_sats"] != 0:
+        yield "wallet", _sats(shown["wallet_sats"])
+        yield "provider credit", _sats(shown["provider_sats"])
+        yield "BTC/USD", shown["btc_usd"] or "unknown"
+        yield "haircut", _usd(shown["haircut_usd"])
+    if shown["wallet_cap_usd"] is not None:
+        reserve = _sats(shown["protected_reserve_sats"])
+        yield "wallet can pay", f"{_usd(shown['wallet_cap_usd'])}, above a protected reserve of {reserve}"
+    yield "reserves", _usd(shown["reserves_usd"])
+    yield "spend", f"{_usd(shown['daily_spend_usd'])} a day"
+    yield "server", f"{_usd(shown['monthly_server_cost_usd'])} a month"
+    if shown["stale"]:
+        yield "stale", ", ".join(_STALE[name] for name in shown["stale"])
+    yield "model", one_line(shown["model"])
+    yield "heartbeat", f"every {shown['heartbeat_secs']} s"
+    yield (
+        "prompts",
+        f"{shown['conversation_depth']} earlier messages, {shown['journal_budget_chars']} journal characters",
+    )
+    yield "slots", ", ".join(shown["slots"]) or "none"
+    each, everyone = shown["free_replies_per_day"], shown["free_replies_total_per_day"]
+    yield (
+        "free each day",
+        f"{each} a stranger, {everyone} in all, {shown['free_spend_percent']}% of the balance",
+    )
+
+
+def _mode_remark(shown: dict[str, Any]) -> str:
+    if shown["mode"] != shown["mode_in_force"]:
+        return f" (from the next heartbeat; until then {shown['mode_in_force']})"
+    return f" (shadow mode; computed: {shown['computed_mode']})" if shown["shadow"] else ""
+
+
+def _days(days: float | None) -> str:
+    return "unlimited" if days is None else f"{days:,.2f} days"
+
+
+def _usd(amount: str) -> str:
+    """To four digits past the first that is not zero; `--json` has them all."""
+    exact = Decimal(amount)
+    return f"{plain(round(exact, max(4, 3 - exact.adjusted())))} USD"
+
+
+def _sats(sats: int | None) -> str:
+    return "unknown" if sats is None else f"{sats:,} sats"
