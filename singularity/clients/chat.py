@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from math import ceil
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from singularity.clients.http import BadAnswer, Http, Reply
+from singularity.clients.errors import BadAnswer
+from singularity.clients.http import Http, Reply
 from singularity.system.decimals import MAX_AMOUNT
 
 _Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
@@ -60,6 +62,7 @@ class Answer:
     usage: Usage | None
     request_id: str | None
     refusal: Refusal | None
+    msat: int | None = None  # what a Routstr node says it took
 
 
 class ModelApi:
@@ -71,7 +74,8 @@ class ModelApi:
         found = _object(reply)
         request_id = reply.headers.get("x-routstr-request-id") or found.get("id")
         request_id = request_id if isinstance(request_id, str) else None
-        return Answer(found, _usage(found), request_id, _refusal(reply, found))
+        usage = _usage(found)
+        return Answer(found, usage, request_id, _refusal(reply, found), _msat(reply, found, usage))
 
     def get(self, path: str, key: str | None) -> Reply:
         return self.http.request("GET", path, headers=_bearer(key), timeout_secs=10)
@@ -119,6 +123,15 @@ def _usage(body: dict[str, Any]) -> Usage | None:
     except msgspec.ValidationError:
         return None
     return usage if usage.tokens or usage.cost is not None else None
+
+
+def _msat(reply: Reply, body: dict[str, Any], usage: Usage | None) -> int | None:
+    """The one figure is repeated in several places, any of which may be missing."""
+    costs = (cost for cost in (usage and usage.cost, body.get("cost")) if isinstance(cost, dict))
+    for told in (*(cost.get("total_msats") for cost in costs), reply.headers.get("x-routstr-cost-msats")):
+        if (amount := _amount(told)) is not None:
+            return ceil(amount)
+    return None
 
 
 def _refusal(reply: Reply, body: dict[str, Any]) -> Refusal | None:

@@ -3,18 +3,19 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, func, insert, select, update
 
 from singularity.money.ledger import Account, Entry, book, read_budget
 from singularity.store import journal
 from singularity.store.database import Tx
-from singularity.store.schema.core import calls
+from singularity.store.schema.core import calls, ledger
 from singularity.system.decimals import minus
 
 _OPEN = insert(calls).returning(calls.c.id)
 _READ = select(calls).where(calls.c.id == bindparam("call"))
 _CHANGE = update(calls).where(calls.c.id == bindparam("call"))
-_IN_FLIGHT = select(calls.c.id).where(calls.c.state == "sent")
+_IN_FLIGHT = select(calls.c.id, calls.c.started_at).where(calls.c.state == "sent")
+_LAST_ENTRY = select(func.max(ledger.c.id))
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Charge:
     tokens: int = 0
     request_id: str | None = None
     refused: bool = False
+    msat: int | None = None  # what a Routstr node says it took
 
 
 def record_intent(tx: Tx, model: str, estimate_usd: Decimal, inbox_id: int | None, prepaid: bool) -> int:
@@ -63,7 +65,8 @@ def debit(tx: Tx, call_id: int, charge: Charge) -> Decimal:
         enter("api_spent", cost_usd, "call", str(call_id), charge.tokens)
     elif cost_usd != call.cost_usd:
         late_tokens = charge.tokens if call.state == "estimated" else 0
-        enter("api_spent", minus(cost_usd, call.cost_usd), "adjustment", f"{call_id}:{tx.now!r}", late_tokens)
+        name = f"{call_id}:{tx.scalar(_LAST_ENTRY)}"
+        enter("api_spent", minus(cost_usd, call.cost_usd), "adjustment", name, late_tokens)
     if charge.instance_usd:
         enter("instance_spent", charge.instance_usd, "instance", str(call_id))
     tx.run(
@@ -75,6 +78,10 @@ def debit(tx: Tx, call_id: int, charge: Charge) -> Decimal:
         request_id=charge.request_id or call.request_id,
     )
     return Decimal(cost_usd)
+
+
+def in_flight_since(tx: Tx) -> list[float]:
+    return [call.started_at for call in tx.all(_IN_FLIGHT)]
 
 
 def debit_lost_calls(tx: Tx) -> None:

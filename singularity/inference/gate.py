@@ -10,6 +10,10 @@ from singularity.store.database import Tx
 from singularity.system.decimals import plain
 
 DAY_SECS = 86400
+_RESTORING = {
+    incidents.RESTORED: "its replies against the relays",
+    incidents.RESTORED_WALLET: "its proofs against the mint",
+}
 
 
 class Held(Exception):
@@ -37,7 +41,11 @@ def obstacle(being: Being, tx: Tx, provider: str = incidents.PROVIDER) -> Held |
         return Held(f"the daily spend cap of {plain(cap_usd)} USD is reached")
     if shutil.disk_usage(being.home.state_dir).free < settings.min_free_disk_bytes:
         return Held("the disk is too full to record a call")
-    outage = incidents.current(tx, provider)
+    troubles = {incident.subject: incident for incident in incidents.all_open(tx)}
+    for subject, what in _RESTORING.items():
+        if subject in troubles:
+            return Held(f"the restored being is checking {what}")
+    outage = troubles.get(provider)
     # A probe due later than any wait means that the clock was set back.
     if outage and tx.now < outage.probe_at <= tx.now + settings.backoff_cap_secs:
         return Held(f"the provider is unavailable: {outage.reason}")

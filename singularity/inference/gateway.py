@@ -15,12 +15,14 @@ from singularity.clients.errors import ServiceError, Unreachable
 from singularity.inference import calls, gate
 from singularity.inference.calls import Charge
 from singularity.inference.gate import Held
+from singularity.inference.payer import Unfunded
 from singularity.inference.provider import Provider
 from singularity.inference.secrets import Secrets
 from singularity.store import alerts, incidents
 from singularity.store.database import Tx
 from singularity.store.leases import Lease
 from singularity.system.decimals import scaled, total
+from singularity.system.errors import UserError
 
 INFERENCE_LEASE = "inference"
 _HOUR_NS = 3600 * 10**9
@@ -67,18 +69,24 @@ class Gateway:
     def embed(self, thought: Thought, model: str, texts: list[str]) -> dict[str, Any]:
         return self._call(thought, "/embeddings", {"model": model, "input": thought.secrets.redact(texts)}, 0)
 
-    def _call(self, thought: Thought, path: str, body: dict[str, Any], max_tokens: int) -> dict[str, Any]:
-        store, model = self.being.store, body["model"]
+    def _call(
+        self, thought: Thought, path: str, body: dict[str, Any], max_tokens: int, *, again: bool = False
+    ) -> dict[str, Any]:
+        store, model, size = self.being.store, body["model"], request_bytes(body)
+        with self._preparing(thought):
+            estimate_usd = self.provider.rates(model).estimate_usd(size, max_tokens)
+            payer = self.provider.payer
+            payer.provide(thought.lease, model, size, max_tokens)
         left_secs = thought.deadline - time.monotonic()
         if left_secs <= 0:
             raise CallFailed("the thought ran past its deadline")
-        estimate_usd = self._estimate_usd(thought, body, max_tokens)
 
         with store.write(durable=True) as tx:
             thought.lease.check(tx)
             held = gate.check(self.being, tx, self.provider.subject)
             if not held:
                 call_id = calls.record_intent(tx, model, estimate_usd, thought.inbox_id, thought.prepaid)
+                payer.expect(tx, call_id)
         if held:
             raise held
 
@@ -87,40 +95,56 @@ class Gateway:
             answer = self._send(path, body, left_secs)
         finally:  # also when Ctrl-C or the end of the grace interrupts the call
             charge = self._charge(model, answer, time.monotonic_ns() - began_ns)
+            refusal = answer.refusal if answer else None
+            underpaid = bool(refusal and refusal.unpaid and payer.key and not again)
             # Need not be durable: should a power cut undo it, the intent remains and is estimated.
             with store.write() as tx:
-                cost_usd = calls.debit(tx, call_id, charge)
-                trouble = answer and self._judge(tx, thought, answer.refusal)
+                cost_usd = calls.debit(tx, call_id, payer.spend(tx, call_id, charge))
+                trouble = self._judge(tx, thought, refusal) if answer and not underpaid else None
             thought.cost_usd = total((thought.cost_usd, cost_usd, charge.instance_usd))
             thought.tokens += charge.tokens
+        if underpaid:  # the node counts tokens its own way, or our book of its credit is behind
+            with self._preparing(thought):
+                payer.provide_more(thought.lease, model)
+            return self._call(thought, path, body, max_tokens, again=True)
         if trouble:
             raise trouble
         return answer.body
 
-    def _estimate_usd(self, thought: Thought, body: dict[str, Any], max_tokens: int) -> Decimal:
-        try:
-            return self.provider.rates(body["model"]).estimate_usd(request_bytes(body), max_tokens)
-        except ServiceError as error:
+    @contextmanager
+    def _preparing(self, thought: Thought) -> Iterator[None]:
+        """Around what comes before a call. No sats are moved for one that the gate would refuse."""
+        with self.being.store.read() as tx:
+            held = gate.obstacle(self.being, tx, self.provider.subject)
+        if isinstance(held, gate.Exhausted):
             with self.being.store.write() as tx:
-                trouble = self._report(tx, thought, Refusal(str(error), "provider"))
+                held = gate.check(self.being, tx, self.provider.subject)
+        if held:
+            raise held
+        try:
+            yield
+        except (ServiceError, Unfunded) as error:
+            refusal = Refusal(str(error), "provider", unpaid=isinstance(error, Unfunded))
+            with self.being.store.write() as tx:
+                trouble = self._report(tx, thought, refusal)
             raise trouble from error
 
     def _send(self, path: str, body: dict[str, Any], timeout_secs: float) -> Answer:
         try:
             return self.provider.post(path, body, timeout_secs)
-        except Unreachable as error:
+        except (Unreachable, UserError) as error:  # the second: the key file was spoilt while we ran
             return Answer({}, None, None, Refusal(str(error), "provider"))
         except ServiceError as error:
             return Answer({}, None, None, Refusal(str(error), "unclear", may_have_run=True))
 
     def _charge(self, model: str, answer: Answer | None, duration_ns: int) -> Charge:
         if answer and answer.refusal and not answer.refusal.may_have_run:
-            return Charge(Decimal(0), refused=True)
+            return Charge(Decimal(0), refused=True, msat=0)
         charge = Charge(instance_usd=scaled(self.being.settings.instance_usd_per_hour, duration_ns, _HOUR_NS))
         if answer and answer.usage:
             cost_usd = self.provider.cost_usd(model, answer.usage)
             charge = replace(charge, cost_usd=cost_usd, tokens=answer.usage.tokens)
-        return replace(charge, request_id=answer.request_id if answer else None)
+        return replace(charge, request_id=answer.request_id, msat=answer.msat) if answer else charge
 
     def _judge(self, tx: Tx, thought: Thought, refusal: Refusal | None) -> Held | CallFailed | None:
         if refusal and refusal.blame != "request":
@@ -132,15 +156,14 @@ class Gateway:
     def _report(self, tx: Tx, thought: Thought, refusal: Refusal) -> Held | CallFailed:
         """Open or prolong the provider's outage, and say what that means for the work in hand."""
         settings, reason = self.being.settings, thought.secrets.redact(refusal.reason)
+        self.provider.doubt_payer()
         outage = incidents.report(
             tx, self.provider.subject, reason, settings.probe_first_secs, settings.probe_cap_secs
         )
         wait_secs = min(max(outage.probe_at - tx.now, refusal.retry_after_secs), settings.backoff_cap_secs)
         incidents.set_probe(tx, self.provider.subject, tx.now + wait_secs)
         if refusal.unpaid or tx.now - outage.opened_at >= settings.alert_after_secs:
-            alerts.add(
-                tx, f"incident {outage.id}", f"The model provider is failing, and work waits: {reason}"
-            )
+            alerts.add(tx, f"incident {outage.id}", f"{self.provider.failing}: {reason}")
         if refusal.blame == "provider":
             return Held(f"the provider is unavailable: {reason}")
         # Work that breaks a healthy provider is the suspect. Later failures are the outage's, and the

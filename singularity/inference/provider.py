@@ -1,6 +1,7 @@
 """Where calls go, with which key, and at what price."""
 
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -8,6 +9,7 @@ from singularity.being import Being
 from singularity.clients.chat import Answer, ModelApi, Usage
 from singularity.clients.errors import ServiceError, Unreachable
 from singularity.inference.embedded import read_endpoint
+from singularity.inference.payer import Payer, find_payer
 from singularity.money.policy import MODES
 from singularity.money.prices import Rates, catalogue_rates, configured_rates, listed_rates
 from singularity.store import incidents
@@ -19,9 +21,10 @@ _TEMPLATE_TOKENS = 256  # what a chat template adds around the messages
 
 class Provider:
     subject = incidents.PROVIDER  # what its outages are filed under
+    failing = "The model provider is failing, and work waits"
 
     def __init__(self, being: Being) -> None:
-        self._home, self._settings = being.home, being.settings
+        self._being, self._home, self._settings = being, being.home, being.settings
         self.embedded = not being.settings.model_url
         self._api: ModelApi | None = None
         self._rates: dict[str, Rates] = {}
@@ -36,10 +39,19 @@ class Provider:
     def post(self, path: str, body: dict[str, Any], timeout_secs: float) -> Answer:
         """For the gateway alone."""
         api, key = self.connection()
-        return api.post(path, body, key, timeout_secs)
+        return api.post(path, body, key or self.payer.key, timeout_secs)
+
+    @cached_property
+    def payer(self) -> Payer:
+        """The wallet pays the main provider or nobody. Raises ServiceError if only that could tell."""
+        return find_payer(self._being) if self.subject == incidents.PROVIDER else Payer()
+
+    def doubt_payer(self) -> None:
+        """A Routstr node that was failing may not have been known for one."""
+        vars(self).pop("payer", None)
 
     def check(self) -> None:
-        """Refuse a model without a price. Raises ServiceError if only the provider could tell, and is down."""
+        """Refuse a model without a price. Raises ServiceError if only the provider can tell, and is down."""
         self._key()
         for mode in MODES:
             self.rates(self._settings.model_for(mode))

@@ -20,7 +20,7 @@ class Secrets:
 
     @classmethod
     def of(cls, being: Being, *others: str | None) -> "Secrets":
-        files = (being.settings.model_key_file, being.home.seed_file)
+        files = (being.settings.model_key_file, being.settings.embeddings_key_file, being.home.seed_file)
         in_files = (read_operator_file(path) for path in files if path and path.exists())
         return cls((being.keys.secret.hex(), being.chat_keys.secret.hex(), *in_files, *filter(None, others)))
 

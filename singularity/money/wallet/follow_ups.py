@@ -9,7 +9,25 @@ operations that are not its own.
 from collections.abc import Callable
 
 from singularity.being import Being
+from singularity.money import income
 from singularity.money.wallet.interface import Operation, Purpose
+from singularity.store import incidents
 from singularity.store.database import Tx
 
-FOLLOW_UPS: dict[Purpose, Callable[[Being, Tx, Operation], None]] = {}
+
+def _after_funding(being: Being, tx: Tx, operation: Operation) -> None:
+    """The provider's outage may be that we could not pay it."""
+    if operation.done:
+        incidents.set_probe(tx, incidents.PROVIDER, tx.now)
+        tx.poke("worker")
+
+
+def _after_income(being: Being, tx: Tx, operation: Operation) -> None:
+    income.on_income(being, tx, operation)
+    _after_funding(being, tx, operation)
+
+
+FOLLOW_UPS: dict[Purpose, Callable[[Being, Tx, Operation], None]] = {
+    Purpose.INCOME: _after_income,
+    Purpose.DEPOSIT: _after_funding,
+}

@@ -1,0 +1,80 @@
+"""Whether the wallet pays for inference, and how much of it is paid for in advance."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from sqlalchemy import bindparam, select
+
+from singularity.being import Being
+from singularity.settings.all import Settings
+from singularity.store.database import Tx, insert_new
+from singularity.store.schema.income import node_accounts
+from singularity.system.addresses import is_loopback
+
+_ACCOUNTS = select(node_accounts)
+_ACCOUNT = _ACCOUNTS.where(node_accounts.c.url == bindparam("node"))
+
+
+def is_routstrd(settings: Settings) -> bool:
+    """Whether `model_url` is the daemon at `routstrd_url`."""
+    return bool(settings.model_url and _server(settings.model_url) == _server(settings.routstrd_url))
+
+
+def routstrd_pays(settings: Settings) -> bool:
+    return settings.wallet == "routstrd" and is_routstrd(settings)
+
+
+def node_url(settings: Settings) -> str | None:
+    """`model_url`, if ours to pay should it be a Routstr node. A key from the operator rules that out."""
+    ours_to_pay = settings.wallet != "none" and not settings.model_key_file and not routstrd_pays(settings)
+    return settings.model_url if ours_to_pay else None
+
+
+def account(tx: Tx, url: str | None) -> Any:
+    return tx.first(_ACCOUNT, node=url)
+
+
+def accounts(tx: Tx) -> list[Any]:
+    """Those at nodes that `model_url` no longer names, too."""
+    return list(tx.all(_ACCOUNTS))
+
+
+def wallet_pays(being: Being, tx: Tx) -> bool:
+    return routstrd_pays(being.settings) or account(tx, node_url(being.settings)) is not None
+
+
+def find_node(being: Being) -> str | None:
+    """`model_url`, if it is a Routstr node for us to pay. Asks it, unless it has said so before."""
+    url = node_url(being.settings)
+    with being.store.read() as tx:
+        if not url or account(tx, url):
+            return url
+
+    from singularity.clients.routstr import RoutstrNode
+
+    if not RoutstrNode(url, being.settings.wallet_timeout_secs).mints():
+        return None
+    with being.store.write() as tx:
+        tx.run(insert_new(node_accounts), url=url, credit_msat=0, used_at=tx.now)
+    return url
+
+
+def fetch_credit_msat(being: Being) -> int:
+    """By the word of the provider in use. Changes nothing, and raises ServiceError if it will not say."""
+    from singularity.clients.routstr import RoutstrNode
+    from singularity.clients.routstrd import Routstrd
+
+    settings = being.settings
+    if routstrd_pays(settings):
+        return sum(
+            Routstrd(settings.routstrd_url, settings.wallet_timeout_secs).provider_credit_msat().values()
+        )
+    with being.store.read() as tx:
+        ours = account(tx, node_url(settings))
+    balance = ours and ours.key and RoutstrNode(ours.url, settings.wallet_timeout_secs).balance(ours.key)
+    return balance.credit_msat if balance else 0
+
+
+def _server(url: str) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, "localhost" if is_loopback(url) else parts.hostname, parts.port

@@ -1,0 +1,83 @@
+"""Our own record of what the Lightning provider has told us: its paid quotes, and who signs its receipts."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from sqlalchemy import bindparam, func, select, update
+
+from singularity.being import Being
+from singularity.store import facts
+from singularity.store.database import Tx, insert_new
+from singularity.store.schema.income import quotes
+
+LISTED, CLAIMED, TAKEN = "listed", "claimed", "taken"
+
+_c = quotes.c
+_ADD = insert_new(quotes)
+_NAMED = select(quotes).where(_c.name == bindparam("quote"))
+_CHANGE = update(quotes).where(_c.name == bindparam("quote"))
+_WITH_INVOICE = select(quotes).where(_c.invoice == bindparam("paid")).order_by(_c.state != CLAIMED).limit(1)
+# A due time beyond any backoff means that the clock was set back.
+_IS_DUE = (_c.due_at <= bindparam("now")) | (_c.due_at > bindparam("never"))
+_DUE = select(quotes).where(_c.state == LISTED, _IS_DUE).order_by(_c.attempts, _c.paid_at.desc())
+_WAITING = select(func.count(), func.min(_c.due_at)).where(_c.state == LISTED)
+
+
+class Provider(msgspec.Struct, frozen=True):
+    url: str
+    signers: tuple[str, ...] | None = None  # None until it has been asked; a former key stays good
+    checked_at: float = 0
+    listed_at: float = 0  # when the last whole listing began
+    rescanned_at: float = 0
+    newest_paid_at: float = 0
+
+
+def provider(being: Being, tx: Tx) -> Provider:
+    known = facts.get(tx, "lightning_provider", Provider)
+    url = being.settings.npubcash_url
+    return known if known and known.url == url else Provider(url)
+
+
+def note_provider(being: Being, tx: Tx, **changes: Any) -> None:
+    facts.put(tx, "lightning_provider", msgspec.structs.replace(provider(being, tx), **changes))
+
+
+def name_of(mint_url: str, quote_id: str) -> str:
+    """Safe to show, as the id is not: whoever sees that can mint an unlocked quote."""
+    return "zap:" + sha256(msgspec.json.encode([mint_url, quote_id])).hexdigest()[:32]
+
+
+def add(tx: Tx, mint_url: str, quote_id: str, invoice: str, paid_at: float, payer: str | None) -> None:
+    told = {"mint_url": mint_url, "quote_id": quote_id, "invoice": _spelt(invoice), "paid_at": paid_at}
+    tx.run(
+        _ADD, name=name_of(mint_url, quote_id), state=LISTED, attempts=0, due_at=tx.now, payer=payer, **told
+    )
+
+
+def named(tx: Tx, name: str) -> Any:
+    return tx.first(_NAMED, quote=name)
+
+
+def with_invoice(tx: Tx, invoice: str) -> Any:
+    return tx.first(_WITH_INVOICE, paid=_spelt(invoice))
+
+
+def change(tx: Tx, name: str, **values: Any) -> None:
+    tx.run(_CHANGE, quote=name, **values)
+
+
+def due(being: Being, tx: Tx, most: int) -> Sequence[Any]:
+    """The newest first, since their payers may be waiting."""
+    return tx.all(_DUE.limit(most), now=tx.now, never=tx.now + 2 * being.settings.backoff_cap_secs)
+
+
+def waiting(tx: Tx) -> tuple[int, float | None]:
+    """How many are still to be claimed, and when the next is due."""
+    count, due_at = tx.first(_WAITING)
+    return count, due_at
+
+
+def _spelt(invoice: str) -> str:
+    return invoice.strip().lower().removeprefix("lightning:")

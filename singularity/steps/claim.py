@@ -1,0 +1,43 @@
+"""Claims what was paid to the being, and carries on whatever the wallet has left unfinished."""
+
+import time
+
+from singularity.being import Being
+from singularity.money import income, quotes, zaps
+from singularity.steps.rest import EVERY_CYCLE, UNTIL_RECONFIGURED, Rest
+
+POLL_SECS = 1.0
+
+
+def run(being: Being) -> Rest:
+    if being.settings.wallet == "none":
+        return UNTIL_RECONFIGURED
+
+    from singularity.money.wallet.opening import open_wallet
+
+    wallet = open_wallet(being)
+    try:
+        income.claim(being, wallet)
+        # A receipt can outrun the provider's own list, and the next cycle may be ten minutes away.
+        deadline = time.monotonic() + being.settings.receipt_wait_secs
+        while time.monotonic() < deadline and _has_receipt(being, being.settings.receipt_wait_secs):
+            time.sleep(POLL_SECS)
+            income.claim(being, wallet)
+    finally:
+        unfinished = [operation for operation in wallet.settle() if not operation.finished]
+    return (
+        EVERY_CYCLE if unfinished or _has_receipt(being, being.settings.claim_period_secs) else _rest(being)
+    )
+
+
+def _has_receipt(being: Being, younger_than_secs: float) -> bool:
+    with being.store.read() as tx:
+        at = zaps.newest_pending_at(tx)
+        return at is not None and 0 <= tx.now - at < younger_than_secs
+
+
+def _rest(being: Being) -> Rest:
+    period_secs = being.settings.claim_period_secs
+    with being.store.read() as tx:
+        _, due_at = quotes.waiting(tx)
+        return Rest(period_secs if due_at is None else min(period_secs, max(0, due_at - tx.now)))
