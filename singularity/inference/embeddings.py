@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from singularity.being import Being
-from singularity.clients.chat import Answer, ModelApi
+from singularity.clients.chat import ModelApi
 from singularity.inference.gateway import CallFailed, Gateway, Thought
 from singularity.inference.provider import Provider
 from singularity.money.prices import Rates
@@ -23,6 +23,7 @@ class _Embedding(msgspec.Struct):
 
 class EmbeddingsProvider(Provider):
     subject = "embeddings"  # its outages hold up no reply
+    failing = "The embeddings endpoint is failing, so recall goes by words alone"
 
     def __init__(self, being: Being) -> None:
         super().__init__(being)
@@ -31,9 +32,6 @@ class EmbeddingsProvider(Provider):
 
     def connection(self) -> tuple[ModelApi, str | None]:
         return self._endpoint, self._endpoint_key
-
-    def post(self, path: str, body: dict[str, Any], timeout_secs: float) -> Answer:
-        return self._endpoint.post(path, body, self._endpoint_key, timeout_secs)
 
     def rates(self, model: str) -> Rates:
         return Rates(self._settings.embeddings_price_usd_per_million or Decimal(0), Decimal(0))
