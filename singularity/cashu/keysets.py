@@ -9,6 +9,7 @@ import msgspec
 
 from singularity.cashu.notes import CashuError, Proof, total
 
+TIDY_PROOFS = 24  # enough to meet many amounts exactly, which needs no swap and no fee
 MAX_INPUTS = 500  # mints refuse requests of more than about 1,000 notes
 
 
@@ -66,14 +67,14 @@ class Keysets:
         return -(-notes * (self.active.input_fee_ppk or 0) // 1000)
 
     def covering(self, proofs: Sequence[Proof], sats: int) -> list[Proof] | None:
-        """Few proofs that are worth `sats` after their own fee, and any small change that rides free."""
+        """Few proofs that are worth `sats` after their own fee, and surplus change if it rides free."""
         rest = sorted(proofs, key=lambda proof: proof.amount)
         chosen: list[Proof] = []
         while (missing := sats + self.fee_sats(chosen) - total(chosen)) > 0:
             if not rest or len(chosen) == MAX_INPUTS:
                 return None
             chosen.append(rest.pop(next((i for i, p in enumerate(rest) if p.amount >= missing), -1)))
-        for proof in rest[:10]:
+        for proof in rest[:-TIDY_PROOFS][:10]:
             if self.fee_sats([*chosen, proof]) == self.fee_sats(chosen):
                 chosen.append(proof)
         return chosen

@@ -3,7 +3,8 @@
 from decimal import Decimal
 from urllib.parse import urlsplit
 
-from singularity.clients.http import BadAnswer, Http
+from singularity.clients.errors import BadAnswer
+from singularity.clients.http import Http
 from singularity.clients.refusals import Refused
 from singularity.system.decimals import parse_amount
 

@@ -2,7 +2,7 @@
 
 import re
 
-from singularity.clients.http import ServiceError
+from singularity.clients.errors import ServiceError
 
 
 class Refused(ServiceError):

@@ -6,6 +6,7 @@ from decimal import ROUND_CEILING, Decimal
 import msgspec
 
 from singularity.being import Being
+from singularity.clients.errors import BadAnswer, ServiceError
 from singularity.settings.all import Settings
 from singularity.store import facts
 from singularity.store.database import Tx
@@ -56,7 +57,6 @@ def refresh(being: Being) -> Price | None:
     if fresh or resting or settings.wallet == "none":
         return price
 
-    from singularity.clients.http import BadAnswer, ServiceError
     from singularity.clients.price_feed import fetch_btc_usd
 
     try:

@@ -56,14 +56,14 @@ def pay(
     """Pay once for each `payment_id`; a repeat only reports."""
     settings = being.settings
     address = LightningAddress(recipient, from_operator=True, timeout_secs=settings.wallet_timeout_secs)
-    if earlier := wallet.operation(_operation_id(payment_id)):
-        if (earlier.source, earlier.sats) != (address.address, sats):
-            raise UserError(f"{payment_id} is the id of another payment: choose a new one")
+    if _was_begun(wallet, payment_id, address.address, sats):
         return status(wallet, payment_id)
     _limit_sats(being, address.address, sats)  # a forbidden payment contacts nobody
     invoice = address.invoice(address.terms(), sats, _zap_request(being, zap, sats) if zap else None)
     sats_book.refresh_price(being)
     with wallet.exclusive():
+        if _was_begun(wallet, payment_id, address.address, sats):  # while we fetched the invoice
+            return status(wallet, payment_id)
         wallet.settle()
         limit_sats = _limit_sats(being, address.address, sats)
         operation = wallet.pay(
@@ -79,6 +79,13 @@ def status(wallet: Wallet, payment_id: str) -> Payment:
     if not operation.finished:
         wallet.settle()
     return _payment(wallet.operation(operation.id) or operation)
+
+
+def _was_begun(wallet: Wallet, payment_id: str, recipient: str, sats: int) -> bool:
+    earlier = wallet.operation(_operation_id(payment_id))
+    if earlier and (earlier.source, earlier.sats) != (recipient, sats):
+        raise UserError(f"{payment_id} is the id of another payment")
+    return earlier is not None
 
 
 def _limit_sats(being: Being, recipient: str, sats: int) -> int:

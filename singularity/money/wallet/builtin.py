@@ -11,7 +11,7 @@ from singularity.cashu.bolt11 import BadInvoice, Invoice, read_invoice
 from singularity.cashu.keysets import MAX_INPUTS, Keysets
 from singularity.cashu.notes import MAX_SATS, CashuError, normal_mint_url, total
 from singularity.cashu.tokens import decode_token
-from singularity.clients.http import BadAnswer, ServiceError, Unreachable
+from singularity.clients.errors import BadAnswer, ServiceError, Unreachable
 from singularity.money.wallet import incoming, melting, scanning, splitting
 from singularity.money.wallet.desk import Desk, done
 from singularity.money.wallet.interface import (
@@ -130,13 +130,13 @@ class BuiltinWallet:
         with self._working():
             return [renewal for url in self._records.balance().by_mint if (renewal := self._renew_at(url))]
 
-    def rescan(self, more_mints: Sequence[str] = ()) -> int:
+    def rescan(self, more_mints: Sequence[str] = (), *, whole: bool = False) -> int:
         with self._working():
             self._settle()
             change, errors = 0, []
             for mint_url in self._desk.known_mints(more_mints):
                 try:
-                    change += scanning.rescan(self._desk, mint_url)
+                    change += scanning.rescan(self._desk, mint_url, whole=whole)
                 except (ServiceError, CashuError) as error:  # one dead mint must not hide the others' money
                     errors.append(str(error))
             if errors:
@@ -186,7 +186,7 @@ class BuiltinWallet:
         self, wanted: Operation, mints: Collection[str] | None, attempt: Callable[[Operation], Operation]
     ) -> Operation:
         """Try the richest mint first, and the next for as long as nothing has been recorded."""
-        self._settle(waiting_too=False)
+        self._settle(lambda operation: operation.purpose not in WAYS_IN)  # these may free some sats
         allowed = None if mints is None else {normal_mint_url(url) for url in mints}
         held = {
             url: sats for url, sats in self.balance().by_mint.items() if allowed is None or url in allowed
@@ -258,12 +258,12 @@ class BuiltinWallet:
             log.warning("the ecash of %s was not checked for retired keysets: %s", mint_url, error)
             return None
 
-    def _settle(self, waiting_too: bool = True) -> list[Operation]:
+    def _settle(self, which: Callable[[Operation], bool] = lambda _: True) -> list[Operation]:
         silent: set[str] = set()  # a mint that is down gets one try, not one for each operation
         return [
             operation if operation.mint_url in silent else self._carry_on(operation, silent)
             for operation in self._records.unfinished()
-            if waiting_too or operation.state is not State.WAITING
+            if which(operation)
         ]
 
     def _carry_on(self, operation: Operation, silent: set[str] | None = None) -> Operation:

@@ -19,11 +19,11 @@ from singularity.cashu.keysets import MAX_INPUTS, Keysets
 from singularity.cashu.notes import CashuError, digest, normal_mint_url, total
 from singularity.cashu.tokens import Token, decode_token, encode_token
 from singularity.clients.daemon import WalletDaemon
-from singularity.clients.http import BadAnswer, NoAnswer, ServiceError, Unreachable
+from singularity.clients.errors import BadAnswer, NoAnswer, ServiceError, Unreachable
 from singularity.clients.refusals import Refused
 from singularity.money.wallet.builtin import BuiltinWallet
 from singularity.money.wallet.desk import done, failed
-from singularity.money.wallet.interface import Balance, Kind, Operation, Purpose, WalletError
+from singularity.money.wallet.interface import Balance, CannotAfford, Kind, Operation, Purpose, WalletError
 from singularity.money.wallet.plans import Plan, Step
 from singularity.money.wallet.scanning import rescan
 
@@ -60,11 +60,15 @@ class DaemonWallet(BuiltinWallet):
     def _gather(
         self, operation: Operation, keysets: Keysets, sats: int, limit_sats: int | None
     ) -> int | None:
+        if not self._fetches_are_settled():
+            raise WalletError(f"an earlier request to {self._daemon.name} is not settled yet")
         margin = keysets.fee_for_new_sats(DAEMON_INPUTS)
         ready = self._records.balance().by_mint.get(operation.mint_url, 0)
         stored = self._daemon_sats().get(operation.mint_url, 0)
         missing = min(sats - ready + (margin if ready or operation.kind is Kind.PAY else 0), stored)
         self._permitted(operation, keysets, sats + margin, limit_sats)
+        if operation.kind is Kind.PAY and (short_sats := sats + 2 * margin - ready - stored) > 0:
+            raise CannotAfford(f"the wallet is {short_sats} sats short, with fees", short_sats)
         self._serving = operation.id
         if missing <= 0:
             return limit_sats
@@ -129,11 +133,22 @@ class DaemonWallet(BuiltinWallet):
             failed(operation, problem), None, lost_sats=min(drop, operation.sats + margin)
         )
 
+    def _fetches_are_settled(self) -> bool:
+        """A fetch is judged by the daemon's balance, so nothing of ours may move that until it has been."""
+
+        def is_fetch(operation: Operation) -> bool:
+            plan = self._records.plan(operation)
+            return plan is not None and plan.step is Step.FETCH
+
+        return all(fetch.finished for fetch in self._settle(is_fetch))
+
     def _drop_since(self, operation: Operation, plan: Plan) -> int:
         return plan.daemon_sats - self._daemon_sats().get(operation.mint_url, 0)
 
     def _hand_over(self) -> None:
         """What cannot be handed over stays with us, and is offered again by the next `settle`."""
+        if not self._fetches_are_settled():
+            return
         for mint_url in self._records.balance().by_mint:
             proofs = self._records.proofs(mint_url)[:MAX_INPUTS]
             try:

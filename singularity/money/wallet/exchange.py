@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from singularity.cashu.blinding import quote_signatures, unblind
 from singularity.cashu.keysets import Keyset, Keysets
 from singularity.cashu.notes import Output, Proof, Signature
-from singularity.clients.http import BadAnswer, NoAnswer
+from singularity.clients.errors import BadAnswer, NoAnswer
 from singularity.clients.mint import OUTPUTS_TAKEN, Mint
 from singularity.clients.refusals import Refused
 from singularity.money.wallet.plans import Plan

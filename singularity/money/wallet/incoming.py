@@ -8,7 +8,7 @@ from singularity.cashu.blinding import is_forged
 from singularity.cashu.bolt11 import BadInvoice, read_invoice
 from singularity.cashu.notes import CashuError, denominations, total
 from singularity.cashu.tokens import decode_token
-from singularity.clients.http import NoAnswer
+from singularity.clients.errors import NoAnswer
 from singularity.clients.refusals import Refused
 from singularity.money.wallet.desk import Desk, done, failed
 from singularity.money.wallet.exchange import NotExchanged

@@ -160,8 +160,8 @@ class Wallet(Protocol):
     def renew(self) -> list[Operation]:
         """Move ecash off keysets that its mint has retired, before they expire."""
 
-    def rescan(self, more_mints: Sequence[str] = ()) -> int:
+    def rescan(self, more_mints: Sequence[str] = (), *, whole: bool = False) -> int:
         """Match our proofs to the mints', from the seed; book the difference, and return it in sats.
 
-        This is both recovery from the phrase alone and the check after a restore from backup.
+        It is the check after a restore. With `whole` it goes back to the seed's first note.
         """

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from singularity.cashu.bolt11 import Invoice
 from singularity.cashu.keysets import Keysets
 from singularity.cashu.notes import Proof, denominations, total
-from singularity.clients.http import BadAnswer, NoAnswer, Unreachable
+from singularity.clients.errors import BadAnswer, NoAnswer, Unreachable
 from singularity.clients.mint import OUTPUTS_TAKEN, MeltQuote, Mint
 from singularity.clients.refusals import Refused
 from singularity.money.wallet import splitting

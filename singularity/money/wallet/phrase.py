@@ -30,10 +30,13 @@ def recover(being: Being, wallet: Wallet, phrase: str | None, more_mints: Sequen
         mints = desk.known_mints(more_mints)
         if not mints:
             raise WalletError("name the mint to recover from: set mint_url, or give --mint URL")
+        with desk.records.exclusive():
+            if not being.home.seed_file.exists():
+                desk.records.reset_counters()  # they may be another phrase's; the scan finds this one's
+                write_atomically(being.home.seed_file, seed.phrase + "\n", durable=True, replace=False)
         with wallet.exclusive():
-            write_atomically(being.home.seed_file, seed.phrase + "\n", durable=True, replace=False)
             if seed.phrase == desk.seed.phrase:
-                return wallet.rescan(mints)
+                return wallet.rescan(mints, whole=True)
             return sum(_sweep(desk, wallet, seed, mint_url) for mint_url in mints)
     except CashuError as error:
         raise WalletError(str(error)) from None

@@ -33,6 +33,8 @@ _ADD_PROOF, _COUNT = insert_new(wallet_proofs), upsert(wallet_counters)
 _DROP_PROOF = delete(wallet_proofs).where(_p.secret == bindparam("spent"))
 _RELEASE = update(wallet_proofs).where(*_HELD_BY).values(state="free", operation_id=None)
 
+SETTLING_STEP = "claim"  # the heartbeat step that carries on what is left unfinished
+
 Counters = Mapping[str, int]
 
 
@@ -149,6 +151,8 @@ class Records:
             _count(tx, operation.mint_url, counters or {})
             if lost_sats:
                 self._lose(tx, f"{operation.id}/loss", lost_sats, f"{operation.problem}.")
+            if operation.state is State.WAITING:
+                self._being.make_step_due(tx, SETTLING_STEP)
             if operation.finished:
                 tx.run(_RELEASE, operation=operation.id)
                 self._book(tx, operation)
@@ -158,7 +162,12 @@ class Records:
         """Leaves everything else as last recorded, which may be further on than `operation`."""
         with self._writing() as tx:
             tx.run(update(wallet_operations).where(_o.id == operation.id), problem=problem)
+            self._being.make_step_due(tx, SETTLING_STEP)
             return find_operation(tx, operation.id) or operation
+
+    def reset_counters(self) -> None:
+        with self._writing() as tx:
+            tx.run(update(wallet_counters), counter=0)
 
     def correct(
         self, name: str, mint_url: str, found: Sequence[Proof], gone: Sequence[Proof], counters: Counters
