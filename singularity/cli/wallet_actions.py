@@ -1,0 +1,245 @@
+"""What the `singularity wallet` commands do. Standard output gets only the result, fit for a pipe."""
+
+import getpass
+import json
+import re
+import secrets
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import segno
+import typer
+
+from singularity.being import Being
+from singularity.cashu.notes import CashuError, digest
+from singularity.cashu.tokens import MAX_TOKEN_CHARS, decode_token
+from singularity.cli.session import session
+from singularity.money import sats as sats_book
+from singularity.money.income import lightning_address
+from singularity.money.wallet import phrase, withdrawing
+from singularity.money.wallet.interface import Kind, Operation, Purpose, State, Wallet
+from singularity.money.wallet.opening import open_wallet
+from singularity.money.wallet.records import latest_operations
+from singularity.system.decimals import plain
+from singularity.system.errors import UserError
+from singularity.system.text import one_line
+
+MAX_QR_CHARS = 1200  # a larger code does not fit a terminal
+POLL_SECS = 2
+SHOWN_FIELDS = ("id", "kind", "purpose", "state", "sats", "fee_sats", "mint_url", "problem", "started_at")
+
+
+def balance(as_json: bool) -> None:
+    with _opened() as (being, wallet):
+        price = sats_book.refresh_price(being)
+        unfinished = [operation for operation in wallet.settle() if not operation.finished]
+        held, settings = wallet.balance(), being.settings
+    usd = price.usd_of(held.sats * 1000) if price else None
+    stale = bool(price and price.is_stale(time.time(), settings))
+    if as_json:
+        figures = {"sats": held.sats, "pending_sats": held.reserved_sats, "by_mint": held.by_mint}
+        worth = {"usd": None if usd is None else plain(usd), "price_is_stale": stale}
+        print(json.dumps({**figures, **worth, "unfinished": [_shown(each) for each in unfinished]}))
+        return
+    print(f"{held.sats} sats" + ("" if usd is None else f" ({usd:.2f} USD{' at a stale price' * stale})"))
+    for mint_url, sats in held.by_mint.items():
+        print(f"  {sats} at {one_line(mint_url)}")
+    if settings.protected_reserve_sats:
+        print(f"The protected reserve is {settings.protected_reserve_sats} sats.")
+    if held.reserved_sats:
+        print(f"{held.reserved_sats} more are tied up in unfinished operations.")
+    for operation in unfinished:
+        print(_line(operation))
+
+
+def address() -> None:
+    with _opened(unborn_too=True) as (being, _):
+        _hand_out(lightning_address(being) or "", "lightning:")
+
+
+def invoice(typed_sats: str, as_revenue: bool, wait: bool | None) -> None:
+    sats = _sats(typed_sats)
+    with _opened() as (being, wallet):
+        sats_book.refresh_price(being)
+        operation = wallet.invoice(f"invoice:{secrets.token_hex(6)}", sats, *_way_in(as_revenue))
+        _hand_out(operation.invoice or "", "lightning:")
+        if not (sys.stdout.isatty() if wait is None else wait):
+            _say("Once it is paid, the heartbeat or `singularity wallet balance` takes the sats in.")
+            return
+        _say("Waiting for the payment. It is safe to stop: the heartbeat takes it in too.")
+        while operation.state is State.WAITING:
+            wallet.settle()
+            operation = wallet.operation(operation.id) or operation
+            time.sleep(POLL_SECS * (operation.state is State.WAITING))
+        _say(_received(_finished(operation)))
+
+
+def deposit(source: Path | None, as_revenue: bool) -> None:
+    with _opened() as (being, wallet):
+        text = _secret(source, "Cashu token")
+        try:
+            operation_id = f"deposit:{digest(decode_token(text).proofs)}"
+        except CashuError as error:
+            raise UserError(str(error)) from None
+        if earlier := wallet.operation(operation_id):
+            if earlier.done:
+                print(f"This token was deposited before, as {operation_id}.")
+                return
+            text = earlier.token or text  # the same ecash, perhaps spelt otherwise
+        sats_book.refresh_price(being)
+        print(_received(_finished(wallet.receive(operation_id, text, *_way_in(as_revenue)))))
+
+
+def withdraw(typed_sats: str | None, to: str | None, name: str | None) -> None:
+    if name and not re.fullmatch(r"[\w.:-]{1,64}", name):
+        raise UserError("--id takes up to 64 letters, digits, dots, colons and dashes")
+    to_invoice = to is not None and "@" not in to
+    if to_invoice == (typed_sats is not None):
+        raise UserError(
+            "an invoice has its own amount: leave SATS out" if to_invoice else "say how many sats, or `all`"
+        )
+    sats = None if typed_sats is None or typed_sats.lower() == "all" else _sats(typed_sats)
+    operation_id = f"withdraw:{(name or secrets.token_hex(6)).removeprefix('withdraw:')}"
+    with _opened() as (being, wallet):
+        sats_book.refresh_price(being)
+        operation = _finished(withdrawing.withdraw(being, wallet, operation_id, sats, to))
+        result = f"Withdrew {operation.sats} sats, and {operation.fee_sats} in fees, as {operation.id}."
+        if operation.token:
+            _hand_out(operation.token, "cashu:")
+            _say(f"{result} If the token goes astray, see `singularity wallet token` and `reclaim`.")
+        else:
+            print(result)
+        if sats is None and not to_invoice and (left_sats := wallet.balance().sats):
+            _say(f"{left_sats} sats are left, as change or at other mints: withdraw again for those.")
+
+
+def history(last: int, as_json: bool) -> None:
+    with _opened() as (being, _), being.store.read() as tx:
+        operations = latest_operations(tx, last)
+    print(
+        json.dumps([*map(_shown, operations)])
+        if as_json
+        else "\n".join(map(_line, operations)) or "None yet."
+    )
+
+
+def token(operation_id: str) -> None:
+    with _opened() as (_, wallet):
+        wallet.settle()
+        operation = wallet.operation(operation_id)
+    if not operation or not operation.token:
+        raise UserError(f"{one_line(operation_id)} has no token: see `singularity wallet history`")
+    _hand_out(operation.token, "cashu:")
+
+
+def reclaim(operation_id: str) -> None:
+    with _opened() as (_, wallet):
+        sent = wallet.operation(operation_id)
+        if not sent or (sent.kind, sent.purpose) != (Kind.SEND, Purpose.WITHDRAWAL):
+            raise UserError(
+                f"{one_line(operation_id)} is not a withdrawn token: see `singularity wallet history`"
+            )
+        print(_received(_finished(wallet.reclaim(operation_id))))
+
+
+def seed() -> None:
+    with _opened(unborn_too=True) as (being, _):
+        words, mints = phrase.phrase_and_mints(being)
+    print(words)
+    _say(f"Keep it offline, with the list of its mints: {one_line(', '.join(mints), 2000) or 'none yet'}.")
+    if being.settings.wallet != "builtin":
+        _say(f"It covers only ecash in passing: {being.settings.wallet} has a phrase of its own.")
+
+
+def recover(source: Path | None, mints: list[str], own: bool) -> None:
+    with _opened() as (being, wallet):
+        words = None if own else _secret(source, "seed phrase", hidden=True)
+        sats_book.refresh_price(being)
+        _say("Searching the mints. A wallet with a long past takes minutes.")
+        change = phrase.recover(being, wallet, words, mints)
+        found = f"Recovered {change} sats" if change >= 0 else f"{-change} sats had been spent elsewhere"
+        print(f"{found}; the wallet holds {wallet.balance().sats}.")
+
+
+@contextmanager
+def _opened(*, unborn_too: bool = False) -> Iterator[tuple[Being, Wallet]]:
+    with session(unborn=unborn_too) as being:
+        yield being, open_wallet(being)
+
+
+def _finished(operation: Operation) -> Operation:
+    """Goes on only if it succeeded."""
+    if operation.state is State.FAILED:
+        fee = f", but for {operation.fee_sats} sats in fees" if operation.fee_sats else ""
+        raise UserError(f"{one_line(operation.problem or '')}; nothing has moved{fee}")
+    if not operation.done:
+        _say(f"The outcome of {operation.id} is not known yet: {one_line(operation.problem or 'no answer')}.")
+        _say("Do not repeat it. The heartbeat or `singularity wallet balance` will settle it.")
+        raise typer.Exit(1)
+    return operation
+
+
+def _way_in(as_revenue: bool) -> tuple[Purpose, str]:
+    return (Purpose.INCOME if as_revenue else Purpose.DEPOSIT), "deposit"
+
+
+def _received(operation: Operation) -> str:
+    note = {
+        Purpose.DEPOSIT: " A deposit backs the budget; it does not raise it.",
+        Purpose.INCOME: " It is revenue.",
+    }
+    fee = f", less {operation.fee_sats} in fees" if operation.fee_sats else ""
+    return f"Received {operation.sats} sats{fee}.{note.get(operation.purpose, '')}"
+
+
+def _sats(typed: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,16}", typed.strip()) or not int(typed):
+        raise UserError("the amount must be a whole number of sats, such as 1000")
+    return int(typed)
+
+
+def _secret(source: Path | None, what: str, *, hidden: bool = False) -> str:
+    if source and str(source) != "-":
+        try:
+            with source.open("rb") as file:
+                data = file.read(MAX_TOKEN_CHARS + 1)
+        except OSError as error:  # never repeat the name: it may be the secret itself
+            raise UserError(
+                f"cannot read that file ({error.strerror}): a {what} goes in a file or on standard input"
+            ) from None
+    elif sys.stdin.isatty():
+        import readline  # noqa: F401  (without it, a terminal cuts a pasted line at 4,095 characters)
+
+        data = (getpass.getpass if hidden else input)(f"Paste the {what}: ").encode()
+    else:
+        data = sys.stdin.buffer.read(MAX_TOKEN_CHARS + 1)
+    if not (text := data.decode("utf-8-sig", "replace")).strip():
+        raise UserError(f"no {what} was given: put it in a file or on standard input")
+    return text
+
+
+def _hand_out(text: str, scheme: str) -> None:
+    print(text, flush=True)
+    if sys.stderr.isatty() and len(text) <= MAX_QR_CHARS:
+        content = (scheme + text).upper() if text.startswith("ln") else scheme + text  # capitals pack tighter
+        segno.make_qr(content, error="l").terminal(sys.stderr, compact=True, border=2)
+
+
+def _shown(operation: Operation) -> dict[str, object]:
+    return {field: getattr(operation, field) for field in SHOWN_FIELDS}
+
+
+def _line(operation: Operation) -> str:
+    when = f"{datetime.fromtimestamp(operation.started_at, UTC):%Y-%m-%d %H:%M}"
+    figures = (
+        f"{operation.purpose:<10} {operation.sats:>8} sats, fee {operation.fee_sats:<3} {operation.state:<7}"
+    )
+    return f"{when}  {figures} {one_line(operation.id)}  {one_line(operation.problem or '')}".rstrip()
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
