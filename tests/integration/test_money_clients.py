@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from singularity.clients.cocod import Cocod
-from singularity.clients.http import BadAnswer, Unreachable
+from singularity.clients.errors import BadAnswer, Unreachable
 from singularity.clients.lnurl import LightningAddress
 from singularity.clients.mint import Mint
 from singularity.clients.refusals import Refused

@@ -1,0 +1,67 @@
+"""Beings with a wallet, and the checks that their books must always pass."""
+
+from decimal import Decimal
+from itertools import count
+
+from singularity.clients.errors import NoAnswer
+from singularity.clients.http import Http
+from singularity.clients.mint import Mint
+from singularity.money import btc_price, sats
+from singularity.money.wallet.interface import Purpose
+from singularity.money.wallet.opening import open_wallet
+from singularity.money.wallet.records import Records
+from singularity.system.addresses import free_port
+from tests.support.beings import life_of, make_being
+
+USD_PER_SAT = Decimal("0.001")
+_ids = count()
+
+
+def wallet_being(folder, mint, sats=0, **settings):
+    """A being and its wallet, holding `sats` of deposit, with a cached price of USD_PER_SAT and no feed."""
+    no_feed = {"btc_usd_url": f"http://127.0.0.1:{free_port()}", "btc_usd_refresh_secs": 10**9}
+    being = make_being(folder, **{"wallet": "builtin", "mint_url": mint.url, **no_feed, **settings})
+    with being.store.write() as tx:
+        btc_price.remember(tx, USD_PER_SAT * 10**8)
+    wallet = open_wallet(being)
+    if sats:
+        fund(wallet, mint, sats)
+    return being, wallet
+
+
+def fund(wallet, mint, sats):
+    assert wallet.claim(f"fund:{next(_ids)}", mint.url, mint.paid_quote(sats).quote, Purpose.DEPOSIT).done
+
+
+def in_sats(being, account):
+    return getattr(life_of(being).budget, account) / USD_PER_SAT
+
+
+def assert_sound(being, wallet):
+    """The book agrees with the wallet, and every mint honours every free proof."""
+    balance = wallet.balance()
+    with being.store.read() as tx:
+        assert sats.holdings(tx).wallet_msat == 1000 * (balance.sats + balance.reserved_sats)
+    for mint_url in balance.by_mint:
+        assert set(Mint(mint_url).states(Records(being).proofs(mint_url))) <= {"UNSPENT"}
+
+
+def intercept(monkeypatch, path, handler):
+    """Give the next request to `path` to `handler(send)`, where `send()` really makes it."""
+    real, armed = Http.request, [True]
+
+    def request(http, method, asked, **options):
+        if asked == path and armed and armed.pop():
+            return handler(lambda: real(http, method, asked, **options))
+        return real(http, method, asked, **options)
+
+    monkeypatch.setattr(Http, "request", request)
+
+
+def lose_reply(send):
+    send()
+    raise NoAnswer("no answer from the mint")
+
+
+def lose_request(send):
+    raise NoAnswer("no answer from the mint")
