@@ -15,6 +15,7 @@ from singularity.social.allowance import Terms
 from singularity.social.authors import read_author
 from singularity.store.database import Tx
 from singularity.store.queues import InboxItem
+from singularity.system.addresses import is_loopback
 
 
 def answer(mind: Mind, thought: Thought, item: InboxItem, terms: Terms) -> None:
@@ -54,8 +55,8 @@ def _task(mind: Mind, item: InboxItem, terms: Terms) -> Task:
         note.author == being.pubkey or note.author in being.trusted_pubkeys for note in history
     )
     reach = Reach.EVERYTHING if item.trusted and among_friends else Reach.STRANGER
-    # Given the choice, a small model skips nine messages in ten.
-    must_reply = item.trusted and mind.gateway.provider.embedded
+    # Given the choice, a small model skips nine messages in ten. Only in public does it need one.
+    must_reply = mind.gateway.provider.embedded and (item.trusted or not _speaks_in_public(being))
     return Task(
         Work(item.message_id, item.scope, reach),
         terms.policy,
@@ -65,6 +66,10 @@ def _task(mind: Mind, item: InboxItem, terms: Terms) -> Task:
         topic=message.content,
         actions=("reply",) if must_reply else ("reply", "react", "skip"),
     )
+
+
+def _speaks_in_public(being: Being) -> bool:
+    return any(url and not is_loopback(url) for url in (*being.settings.relays, being.settings.buzz_relay))
 
 
 def _said(being: Being, tx: Tx, note: notes.Note, asker: str) -> Said:

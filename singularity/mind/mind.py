@@ -18,6 +18,8 @@ from singularity.money.policy import Policy
 
 _QUERY_CHARS = 1000
 _SMALL_MODEL_NOTES_CHARS = 800
+# Always the likeliest word, except that llama.cpp's DRY sampler keeps it from going round in circles.
+_SMALL_MODEL_SAMPLING = {"temperature": 0, "dry_multiplier": 0.8, "dry_allowed_length": 4}
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Mind:
             [Said(redact(said.text), said.ours) for said in task.earlier],
             json_form=form == "json",
         )
-        options: dict[str, Any] = {"temperature": 0} if provider.embedded else {}
+        options: dict[str, Any] = dict(_SMALL_MODEL_SAMPLING) if provider.embedded else {}
         if tools and form == "native":
             options["tools"] = [tool.declaration for tool in tools]
         if task.actions and provider.enforces_schema:

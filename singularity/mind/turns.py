@@ -10,6 +10,7 @@ import msgspec
 from singularity.inference.gateway import CallFailed
 
 MAX_NAME_CHARS = 64
+_MAX_FALSE_STARTS = 500  # each may cost a pass over the text
 _REASONING = re.compile(
     r"<(think|thinking|reasoning)>.*?(</\1>|\Z)|\A.*</(think|thinking|reasoning)>", re.S | re.I
 )
@@ -67,12 +68,13 @@ def without_reasoning(text: str) -> str:
 def json_objects(text: str) -> list[dict[str, Any]]:
     """The outermost JSON objects in a text, in order."""
     decoder, found, start = json.JSONDecoder(strict=False), [], text.find("{")
-    while start >= 0:
+    false_starts = 0
+    while start >= 0 and false_starts < _MAX_FALSE_STARTS:
         try:
             value, end = decoder.raw_decode(text, start)
             found.append(value)
         except (ValueError, RecursionError):
-            end = start + 1
+            end, false_starts = start + 1, false_starts + 1
         start = text.find("{", end)
     return found
 

@@ -12,6 +12,7 @@ from singularity.inference import gate
 from singularity.inference.embedded import model_running
 from singularity.inference.gate import Held
 from singularity.inference.gateway import CallFailed, Gateway
+from singularity.memory.upkeep import catch_up
 from singularity.mind.cycle import Report, run_cycle
 from singularity.mind.loop import Stopping
 from singularity.mind.mind import Mind
@@ -23,8 +24,8 @@ from singularity.store.queues import Priority
 from singularity.system.backoff import doubling
 from singularity.system.errors import UserError
 from singularity.system.pulse import read_pulse
-from singularity.system.wake import poke
 from singularity.system.text import one_line
+from singularity.system.wake import poke
 from singularity.views.mirror import mirroring
 
 _POLL_SECS = 0.05
@@ -38,6 +39,7 @@ class Shutdown:
 
     def __init__(self) -> None:
         self.asked = False
+        self.under_way = False  # from then on, no signal may cut the last entries short
         self._grace_secs = 0.0
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, self._on_signal)
@@ -53,7 +55,10 @@ class Shutdown:
 
     def _on_signal(self, _number: int, _frame: FrameType | None) -> None:
         repeated, self.asked = self.asked, True
+        if self.under_way:
+            return
         if repeated or not self._grace_secs:
+            self.under_way = True
             raise KeyboardInterrupt
         signal.setitimer(signal.ITIMER_REAL, self._grace_secs)
 
@@ -66,6 +71,7 @@ class Cycles:
     def one(self) -> Report:
         """Raises Held, CallFailed, LeaseBusy or LeaseLost; and KeyboardInterrupt once told to stop."""
         settings = self._being.settings
+        catch_up(self._being)  # there may be no heartbeat to index hand edits and write the day's file
         try:
             with (
                 self._mind.gateway.thinking(wait_secs=2 * settings.inference_timeout_secs) as thought,
@@ -138,11 +144,16 @@ def awake(*, resume: bool) -> Iterator[Cycles]:
             mind.gateway.provider.check()
         if not life.be_born(being) and not resume:
             raise _exists(being)
-        with mirroring(being), present(being):
+        stack.enter_context(mirroring(being))
+        stack.callback(catch_up, being)
+        with present(being):
             with being.store.write(durable=True) as tx:
                 life.revive(tx)
                 life.start(tx)
-            yield Cycles(mind, shutdown)
+            try:
+                yield Cycles(mind, shutdown)
+            finally:
+                shutdown.under_way = True
 
 
 def _has_money(being: Being) -> bool:

@@ -51,13 +51,14 @@ def test_once_with_the_real_model_reports_what_the_ledger_holds(tmp_path):
     assert processes_in(home) == []
 
 
-def test_the_real_model_answers_its_operator_in_one_call(tmp_path):
+def test_the_real_model_answers_its_operator_and_a_local_stranger_in_one_call_each(tmp_path):
     being = make_being(tmp_path, local_model=SMALL_MODEL)
     mention(being, "What is the capital of Japan?", being.chat_keys)
+    mention(being, "What is the capital of Japan?")
     with model_running(being.home, being.settings):
         work(being)
-    assert "Tokyo" in outgoing(being)[0].content
-    assert len(rows(being, calls)) == 1
+    assert ["Tokyo" in event.content for event in outgoing(being)] == [True, True]
+    assert len(rows(being, calls)) == 2
 
 
 def test_the_opening_message_and_the_round_limit(tmp_path, model):
@@ -77,6 +78,8 @@ def test_the_opening_message_and_the_round_limit(tmp_path, model):
 def test_going_broke_after_a_tool_and_resuming_before_and_after_a_credit(tmp_path, model):
     home = make_home(tmp_path, **model.settings, starting_balance_usd=Decimal("0.0005"))
     model.script = in_turn(calling(call("keep_learning", text="thinking costs")), "back")
+    home.wiki_dir.mkdir(exist_ok=True)
+    (home.wiki_dir / "goals.md").write_text("# Goals\n\nSell haiku.\n")
     assert once(home) == {
         "cycle": 1,
         "status": "budget_exhausted",
@@ -88,6 +91,8 @@ def test_going_broke_after_a_tool_and_resuming_before_and_after_a_credit(tmp_pat
         "actions": [{"tool": "keep_learning", "status": "ok"}],
     }
     assert last_event(home) == ("stopped", "exhausted")
+    assert "Sell haiku." in model.requests[0]["messages"][0]["content"]
+    assert any("thinking costs" in day.read_text() for day in home.wiki_dir.glob("journal/*.md"))
     assert "--resume" in finish(start(home, "once"), 2)[1]
 
     again = once(home, "--resume", SINGULARITY_STARTING_BALANCE_USD="100")
