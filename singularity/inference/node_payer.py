@@ -38,7 +38,7 @@ class NodePayer(Payer):
     def provide_more(self, lease: Lease, model: str) -> None:
         """Never past the model's dearest call, or a node could empty the wallet by asking."""
         self._prices.pop(model, None)
-        dearest_msat = ceil(min(self._price(model).max_cost, self._being.settings.max_top_up_sats) * 1000)
+        dearest_msat = 1000 * min(ceil(self._price(model).max_cost), self._being.settings.max_top_up_sats)
         booked_msat = self._account.read().credit_msat
         self._fund(lease, min(booked_msat + 1, dearest_msat))
 

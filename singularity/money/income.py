@@ -6,6 +6,7 @@ The wallet makes the last three one step, under an id that is the same for every
 import logging
 import time
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -69,7 +70,8 @@ def on_income(being: Being, tx: Tx, operation: Operation) -> None:
     """Commits with the wallet's outcome, whichever process reaches it."""
     quote = quotes.named(tx, operation.id)
     if quote and operation.done:
-        quotes.change(tx, quote.name, state=quotes.CLAIMED, sats=operation.sats, quote_id=None, problem=None)
+        minted = {"sats": operation.sats, "invoice": operation.invoice}  # the mint's word, not the list's
+        quotes.change(tx, quote.name, state=quotes.CLAIMED, quote_id=None, problem=None, **minted)
         if quote.payer:
             zaps.name_payer(being, tx, quote.name, operation.sats, quote.payer)
     elif quote and operation.failure is Failure.TAKEN:
@@ -103,7 +105,7 @@ def _claim_due(being: Being, wallet: Wallet) -> list[Operation]:
             batch = quotes.due(being, tx, BATCH)
         if not batch:
             break
-        for quote in batch:
+        for quote in takewhile(lambda _: time.monotonic() < deadline, batch):
             if quote.mint_url in stuck:
                 _put_off(being, quote, stuck[quote.mint_url])
                 continue

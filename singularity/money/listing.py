@@ -76,7 +76,7 @@ def _apply_settings(settings: Settings, server: NpubCash) -> Refused | None:
 
 def _store(being: Being, tx: Tx, quote: PaidQuote | None) -> float:
     """Returns when it was paid."""
-    mint_url = quote and _safe_mint_url(being.settings, quote.mint_url)
+    mint_url = quote and safe_mint_url(being.settings, quote.mint_url)
     if not quote or not mint_url:
         text = "The Lightning provider lists a payment that is unreadable, or at a mint that is not https."
         alerts.add(tx, f"unusable payment at {being.settings.npubcash_url}", f"{text} It is not claimed.")
@@ -87,7 +87,7 @@ def _store(being: Being, tx: Tx, quote: PaidQuote | None) -> float:
     return paid_at
 
 
-def _safe_mint_url(settings: Settings, listed: str) -> str | None:
+def safe_mint_url(settings: Settings, listed: str) -> str | None:
     """Each quote is claimed at its own mint, but a provider may not send us into our own network."""
     try:
         url = normal_mint_url(listed)

@@ -4,12 +4,14 @@ import time
 
 from singularity.being import Being
 from singularity.money import income, quotes, zaps
+from singularity.money.restored import check_restored_wallet
 from singularity.steps.rest import EVERY_CYCLE, UNTIL_RECONFIGURED, Rest
 
 POLL_SECS = 1.0
 
 
 def run(being: Being) -> Rest:
+    check_restored_wallet(being)
     if being.settings.wallet == "none":
         return UNTIL_RECONFIGURED
 
@@ -24,10 +26,11 @@ def run(being: Being) -> Rest:
             time.sleep(POLL_SECS)
             income.claim(being, wallet)
     finally:
-        unfinished = [operation for operation in wallet.settle() if not operation.finished]
-    return (
-        EVERY_CYCLE if unfinished or _has_receipt(being, being.settings.claim_period_secs) else _rest(being)
-    )
+        operations = wallet.settle()
+    # What has been stuck for long, as at a dead mint, is not worth a try in every cycle.
+    since = being.store.clock() - being.settings.backoff_cap_secs
+    under_way = any(not operation.finished and operation.started_at > since for operation in operations)
+    return EVERY_CYCLE if under_way or _has_receipt(being, being.settings.claim_period_secs) else _rest(being)
 
 
 def _has_receipt(being: Being, younger_than_secs: float) -> bool:

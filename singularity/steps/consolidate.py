@@ -2,6 +2,7 @@
 
 from singularity.being import Being
 from singularity.clients.errors import ServiceError
+from singularity.money.restored import check_restored_wallet
 from singularity.steps.rest import EVERY_CYCLE, UNTIL_RECONFIGURED, Rest
 from singularity.store import incidents, journal
 from singularity.store.leases import LeaseBusy
@@ -10,6 +11,7 @@ OUTAGE = "provider credit"
 
 
 def run(being: Being) -> Rest:
+    check_restored_wallet(being)
     settings = being.settings
     if settings.wallet == "none":
         return UNTIL_RECONFIGURED

@@ -1,0 +1,66 @@
+"""What the tests of income and of paid inference share."""
+
+from singularity.inference.gateway import Gateway
+from singularity.money import credits, sats
+from singularity.social.admission import admit
+from singularity.store.schema import core
+from singularity.store.schema.messages import ingress
+from singularity.system.addresses import free_port
+from singularity.views.audit import audit
+from tests.support.beings import rows
+from tests.support.wallets import assert_sound, in_sats, wallet_being
+
+
+def paying_being(folder, mint, provider, sats=0, **settings):
+    """A being whose wallet pays `provider`, and which probes an outage as often as it is asked."""
+    nowhere = {"npubcash_url": f"http://127.0.0.1:{free_port()}", "probe_first_secs": 1e-9}
+    return wallet_being(folder, mint, sats, **{**nowhere, **provider.settings, **settings})
+
+
+def ask(being, gateway=None):
+    """One model call; by a new gateway, as after a restart, unless one is given."""
+    gateway = gateway or Gateway(being)
+    with gateway.thinking() as thought:
+        gateway.chat(thought, being.settings.model, [{"role": "user", "content": "Hello?"}])
+    return thought
+
+
+def hear(being, receipt, relay="ws://127.0.0.1:1"):
+    with being.store.write() as tx:
+        admit(being, tx, receipt, relay, enrich=False)
+    return fate(being, receipt)
+
+
+def fate(being, receipt):
+    (row,) = rows(being, ingress, ingress.c.source_id == receipt.id)
+    return row.state
+
+
+def credit_sats(being, payer):
+    with being.store.read() as tx:
+        return credits.read_credit(tx, payer.pubkey).paid_msat / 1000
+
+
+def holdings(being):
+    with being.store.read() as tx:
+        return sats.holdings(tx)
+
+
+def alerts_of(being):
+    return [alert.text for alert in rows(being, core.alerts)]
+
+
+def assert_audited(being):
+    report = audit(being)
+    assert report.ok, "\n".join(report.lines())
+
+
+def assert_adds_up(being, wallet, node, funded_sats):
+    """The book has what the wallet and the node hold, and every other sat is a booked cost."""
+    assert_sound(being, wallet)
+    assert holdings(being).provider_msat == node.credit_msat
+    assert in_sats(being, "api_spent") * 1000 == node.spent_msat
+    costs_msat = (in_sats(being, "api_spent") + in_sats(being, "other_spent")) * 1000
+    assert wallet.balance().sats * 1000 + node.credit_msat + costs_msat == funded_sats * 1000
+    assert in_sats(being, "earned") == 0
+    assert_audited(being)
