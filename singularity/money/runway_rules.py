@@ -98,12 +98,15 @@ def advance(standing: Standing | None, days: Decimal | None, now: float, setting
     fitting = fitting_mode(days, settings)
     if standing is None or MODES.index(fitting) >= MODES.index(standing.mode):
         return Standing(fitting)
+    earned = fitting_mode(days and scaled(days, 100, 100 + settings.runway_upgrade_margin_percent), settings)
+    if MODES.index(earned) >= MODES.index(standing.mode):
+        return Standing(standing.mode)
     # A hold that begins in the future was begun by a clock since set back.
     since = now if standing.above_since is None else min(standing.above_since, now)
     if now < since + settings.runway_hold_secs:
         return replace(standing, above_since=since)
     higher = MODES[MODES.index(standing.mode) - 1]
-    return Standing(higher, None if higher == fitting else now)
+    return Standing(higher, None if higher == earned else now)
 
 
 def upgrade_at(standing: Standing, settings: Settings) -> float | None:

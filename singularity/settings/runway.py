@@ -28,6 +28,9 @@ class RunwaySettings:
         False, "In shadow mode, follow the computed model tier all the same."
     )
     runway_hold_secs: SecsOrZero = setting(43200, "How long the runway must hold before an upgrade.")
+    runway_upgrade_margin_percent: Decimal = setting(
+        Decimal(0), "How far above its threshold the runway must be for an upgrade."
+    )
     runway_refresh_secs: Secs = setting(900, "How often the runway is recomputed while no money moves.")
     runway_assets_secs: SecsOrZero = setting(
         300, "How often the provider and a wallet daemon are asked for their balances."

@@ -17,8 +17,6 @@ log = logging.getLogger(__name__)
 
 
 def run(being: Being) -> Rest:
-    if not being.born_as:
-        return Rest(0)
     try:
         if being.settings.wallet != "none":
             sats.refresh_price(being)

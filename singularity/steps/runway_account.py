@@ -11,8 +11,6 @@ log = logging.getLogger(__name__)
 
 
 def run(being: Being) -> Rest:
-    if not being.born_as:
-        return Rest(0)
     catch_up(being)
     database = usage.usage_database(being.settings)
     if database is None:

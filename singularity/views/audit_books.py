@@ -10,7 +10,7 @@ from singularity.being import Being
 from singularity.money.ledger import SPENDING, Account, Budget, read_budget
 from singularity.store.database import Tx
 from singularity.store.schema.core import calls, ledger
-from singularity.system.decimals import plain, total
+from singularity.system.decimals import plain, scaled, total
 
 _PAGE_ROWS = 5000
 _ACCOUNTS = get_args(Account)
@@ -99,9 +99,9 @@ def call_mismatches(being: Being, tx: Tx) -> Iterator[str]:
         # Whoever makes the next call first books the one before, so only the last can still be open.
         if state == "sent" and id_ != last_id:
             yield f"call {id_} was sent and never booked"
-        elif state not in ("sent", "refused") and debit is None:
+        elif state not in ("sent", "refused") and not (debit or adjustments):
             yield f"call {id_} is {state}, and has no entry in the ledger"
-        elif (booked_usd := _sum_of(debit, adjustments)) != cost_usd:
+        elif (booked_usd := _sum_of(debit, adjustments)) != scaled(cost_usd):
             yield f"call {id_} cost {plain(cost_usd)} USD, and is booked at {plain(booked_usd)}"
         if (booked_usd := _sum_of(instance)) != instance_usd:
             yield f"call {id_} took {plain(instance_usd)} USD of instance time, booked at {plain(booked_usd)}"

@@ -17,7 +17,7 @@ from singularity.processes.worker import Worker
 from singularity.views.audit import audit
 from tests.support.beings import drain, make_being, mention, reopen
 from tests.support.bulk import fill_ledger
-from tests.support.economy import OFFLINE_WALLET, credit, move, set_btc_usd
+from tests.support.economy import OFFLINE_WALLET, credit, move, set_btc_usd, spend
 from tests.support.model import ScriptedModel, echo, last_message
 
 DELIVER = """
@@ -130,6 +130,12 @@ CALL_2 = "source = 'call' AND source_id = '2'"
 def test_the_audit_objects(home, spoil, check, says):
     run_sql(home, spoil)
     assert says in objections(home).get(check, "")
+
+
+def test_a_cost_reported_to_more_places_than_the_ledger_keeps_is_no_mismatch(tmp_path):
+    being = make_being(tmp_path)
+    spend(being, "1.2345678901234567e-05")
+    assert audit(being).ok
 
 
 def test_many_mismatches_are_counted_not_listed(home):

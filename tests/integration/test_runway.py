@@ -25,6 +25,7 @@ from tests.support.economy import (
     set_btc_usd,
     spend,
 )
+from tests.support.price_feed import FakePriceFeed
 
 TIERS = {
     "model_url": "http://127.0.0.1:9/v1",
@@ -203,11 +204,13 @@ def test_the_step_learns_a_listed_price_for_paid_answers(tmp_path, model):
 
 
 def test_an_old_price_is_stale_and_still_counts(born, clock):
-    being = born(**OFFLINE_WALLET)
-    set_btc_usd(being, 100_000)
-    move(being, Reason.DEPOSIT, Pocket.OUTSIDE, Pocket.WALLET, 4000)
-    clock.advance(DAY)
-    runway_step.run(being)  # the feed cannot be reached
+    with FakePriceFeed("100000") as feed:
+        being = born(**OFFLINE_WALLET | {"btc_usd_url": feed.spot_url})
+        runway_step.run(being)
+        move(being, Reason.DEPOSIT, Pocket.OUTSIDE, Pocket.WALLET, 4000)
+        clock.advance(DAY)
+        feed.usd = None
+        runway_step.run(being)
     shown = written(being)
     assert (shown["stale"], shown["btc_usd"], shown["reserves_usd"]) == (["btc_usd"], "100000", "9.4")
 

@@ -82,6 +82,13 @@ def test_each_step_up_has_its_own_hold():
     assert seen == {"emergency": 0, "frugal": 12, "normal": 24}
 
 
+@pytest.mark.parametrize(("days", "standing"), [(134, Standing("frugal")), (135, Standing("normal"))])
+def test_a_margin_raises_the_threshold_of_upgrades_alone(days, standing):
+    settings = Settings(runway_upgrade_margin_percent=Decimal(50))
+    assert advance(Standing("frugal", 0), Decimal(days), DAY, settings) == standing
+    assert advance(Standing("normal"), Decimal(90), DAY, settings) == Standing("normal")
+
+
 def test_a_clock_set_back_does_not_prolong_the_hold():
     assert advance(Standing("frugal", 900 * DAY), None, DAY, DEFAULTS) == Standing("frugal", DAY)
 
