@@ -1,6 +1,7 @@
 """How views write money, times and JSON."""
 
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -65,7 +66,20 @@ def secrets_of(being: Being) -> Secrets:
 
 def redacted(view: View, secrets: Secrets) -> View:
     """Relays, providers and strangers all write into views, and any of them may repeat a secret."""
-    return msgspec.convert(secrets.redact(_builtins(view)), type(view))
+    return reworded(view, secrets.redact)
+
+
+def reworded(view: View, reword: Callable[[str], str]) -> View:
+    """A copy, with every text in it passed through `reword`."""
+
+    def walk(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: walk(each) for name, each in part.items()}
+        if isinstance(part, list):
+            return [walk(each) for each in part]
+        return reword(part) if isinstance(part, str) else part
+
+    return msgspec.convert(walk(_builtins(view)), type(view))
 
 
 def _builtins(view: object) -> Any:

@@ -1,5 +1,6 @@
 """The being at a glance. `singularity status`, the dashboard and its metrics all show this one reading."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
@@ -14,10 +15,11 @@ from singularity.money.life import Life, read_life
 from singularity.store import heartbeats, incidents
 from singularity.store.database import Tx
 from singularity.store.schema.core import alerts
+from singularity.store.schema.messages import outbox
 from singularity.system.decimals import minus
 from singularity.system.run_with_timeout import TIMED_OUT
 from singularity.views import runway
-from singularity.views.display import ago, counted, moment
+from singularity.views.display import ago, counted, moment, reworded
 from singularity.views.mirror import budget_json
 from singularity.views.processes import Process, has_thinker, read_processes
 from singularity.views.queues import Queue, Queues
@@ -28,6 +30,14 @@ WINDOW_DAYS = {"day": 1, "week": 7, "month": 30}
 
 _NEWEST_ALERTS = select(alerts.c.at, alerts.c.text).order_by(alerts.c.id.desc()).limit(bindparam("most"))
 _SHOWN_ALERTS = 3
+_PROVIDERS_WORDS = re.compile(r"(answered HTTP \d+): .*", re.DOTALL)  # they may quote a private prompt
+# Only on our own relays: a stranger's choice of relays says nothing of our health.
+_UNDELIVERED = (
+    select(outbox.c.id)
+    .where(outbox.c.state.in_(["prepared", "publishing"]), outbox.c.route != "private")
+    .where(outbox.c.purpose != "copy", outbox.c.created_at < bindparam("before"))
+    .limit(1)
+)
 
 
 class Earnings(msgspec.Struct):
@@ -143,9 +153,9 @@ def read_status(being: Being, tx: Tx, *, discreet: bool = False) -> Status:
             if at > tx.now - WINDOW_DAYS["week"] * DAY_SECS
         ],
     )
-    status.problems, status.warnings = list(_problems(being, life, status)), list(_warnings(status))
+    status.problems, status.warnings = list(_problems(being, tx, life, status)), list(_warnings(status))
     status.healthy = not status.problems
-    return status
+    return reworded(status, lambda text: _PROVIDERS_WORDS.sub(r"\1", text)) if discreet else status
 
 
 def earnings_of(flow: Flow) -> Earnings:
@@ -178,12 +188,14 @@ def _step_trouble(step: heartbeats.StepResult) -> str | None:
     return step.fault or ("timed out" if step.exit_code == TIMED_OUT else f"exit {step.exit_code}")
 
 
-def _problems(being: Being, life: Life, status: Status) -> Iterator[str]:
+def _problems(being: Being, tx: Tx, life: Life, status: Status) -> Iterator[str]:
     if status.is_down:
         killed = life.running and not has_thinker(being)
         yield f"the processes {'were killed' if killed else 'are not running'}: `singularity up` starts them"
     else:
         yield from _process_problems(status)
+        if tx.scalar(_UNDELIVERED, before=tx.now - being.settings.alert_after_secs):
+            yield "no relay takes what the being says: see `singularity queue`"
     outage = next((each for each in status.incidents if each.subject == incidents.PROVIDER), None)
     if not life.solvent:
         yield "the budget is exhausted: `singularity-credit AMOUNT` revives the being"

@@ -1,0 +1,1 @@
+"""The read-only page on loopback, with its metrics and health check."""

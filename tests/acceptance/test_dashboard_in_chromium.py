@@ -1,0 +1,87 @@
+"""The dashboard in a real browser."""
+
+import socket
+import subprocess
+
+import psutil
+import pytest
+
+from singularity.social import health
+from singularity.system.children import commands_dir
+from tests.support.beings import make_being, mention
+from tests.support.browser import chromium
+from tests.support.economy import credit
+from tests.support.showcase import RELAYS, SETTINGS, decide, month_old_being, named, seeming_alive, serving
+from tests.support.tree import run
+from tests.support.waiting import eventually
+
+FITS = "document.documentElement.scrollWidth <= innerWidth"
+REFRESH = "document.dispatchEvent(new Event('visibilitychange'))"  # as on coming back to the tab
+
+
+@pytest.fixture
+def page(tmp_path):
+    with chromium(tmp_path / "profile") as opened:
+        yield opened
+
+
+def test_a_month_is_drawn_at_every_width_from_loopback_alone(tmp_path, page):
+    being = month_old_being(tmp_path / "home")
+    with seeming_alive(being), serving(being) as url:
+        page.open(url)
+        backgrounds = set()
+        for width, scheme in ((1360, "light"), (800, "light"), (320, "dark")):
+            page.look_through(width, scheme)
+            backgrounds.add(page.value("getComputedStyle(document.body).backgroundColor"))
+            assert page.value(FITS)
+        assert len(backgrounds) == 2
+        assert page.text("#status") == "running"
+        assert "earns more than it spends" in page.text("#earnings")
+        assert "$0.00214" in page.text("#decisions") and "wiki/60-wiki.sh" in page.text("#heartbeat")
+        assert page.value("document.querySelectorAll('#earnings .bar').length") == 60
+        for line in ("#balance .serie-1", "#runway .serie-1", "#runway .serie-3", "#runway .serie-4"):
+            assert page.value(f"document.querySelector('{line} path').getBBox().width") > 250
+        page.value("document.querySelector('nav a').click()")
+        eventually(lambda: "24 hours" in (page.text("#earnings h2") or ""))
+    assert page.complaints() == []
+    assert page.requested() and all(each.startswith(url) for each in page.requested())
+
+
+def test_strangers_text_stays_text_and_the_page_keeps_itself_fresh(tmp_path, page):
+    being = make_being(tmp_path / "home", **SETTINGS)
+    markup = "\"'></p><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}\u202e" + "W" * 300
+    with seeming_alive(being), serving(being) as url:
+        page.look_through(360)
+        page.open(url)
+        assert "None yet" in page.text("#decisions")
+        mention(being, markup, named(being, markup))
+        decide(being, markup)
+        with being.store.write() as tx:
+            health.report_relay(being, tx, RELAYS[0], markup)
+            being.outbox.fail(tx, being.outbox.claim(tx), markup)
+        credit(being, 5)
+        eventually(lambda: page.text("#balance .figure") == "$15.00")  # by its own timer
+        for part in ("#decisions .asked", "#decisions .said", "#relays", "#queues"):
+            assert "<script>alert(2)</script>{{7*7}}\\u202e" in page.text(part)
+        assert page.value("document.querySelectorAll('section img, main script').length") == 0
+        assert page.value(FITS) and page.complaints() == []
+        assert page.value("document.getElementById('lost').hidden")
+    page.value(REFRESH)
+    eventually(lambda: not page.value("document.getElementById('lost').hidden"))
+
+
+def test_the_command_serves_on_loopback_only(tmp_path):
+    make_being(tmp_path, **SETTINGS)
+    command = [commands_dir() / "singularity", "dashboard", "--port", "0"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().strip()
+            ((host, port),) = (each.laddr for each in psutil.Process(server.pid).net_connections())
+            assert url == f"http://{host}:{port}/" and host == "127.0.0.1"
+            with socket.create_connection((host, port)) as client:
+                client.sendall(b"GET /healthz HTTP/1.0\r\nHost: localhost\r\n\r\n")
+                assert b" 503 " in client.makefile("rb").readline()
+            second = run("singularity", "dashboard", "--port", port, cwd=tmp_path, check=False)
+            assert second.returncode == 2 and "choose another with --port" in second.stderr
+        finally:
+            server.terminate()
