@@ -1,21 +1,171 @@
 """`singularity init`."""
 
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from singularity.cli.running import say
+from singularity.system.errors import UserError
 
-def init(folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None) -> None:
-    """Lay out a home. Nothing is overwritten, and the budget does not start yet."""
-    from singularity.being import read_keys, read_or_make_keys
+if TYPE_CHECKING:
     from singularity.home import Home
+    from singularity.operations.going_public import Plan, PublicBeing
+
+_FLAGS = {
+    "name": "--name",
+    "nsec_file": "--nsec-file",
+    "relays": "--relay",
+    "model_url": "--model-url",
+    "model": "--model",
+    "model_key_file": "--model-key-file",
+    "input_price_usd_per_million": "--input-price",
+    "output_price_usd_per_million": "--output-price",
+    "starting_balance_usd": "--budget",
+    "wallet": "--wallet",
+    "mint_url": "--mint-url",
+    "trusted_pubkeys": "--operator",
+}
+
+
+def _option(metavar: str, meaning: str) -> Any:
+    return typer.Option(metavar=metavar, help=meaning)
+
+
+def init(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: the current home.")] = None,
+    public: Annotated[
+        bool, typer.Option("--public", help="Set it up to go live, by questions or by the flags below.")
+    ] = False,
+    name: Annotated[str | None, _option("TEXT", "The profile name. Default: borg.")] = None,
+    nsec_file: Annotated[str | None, _option("FILE", "An identity to copy in. Default: a new one.")] = None,
+    relay: Annotated[list[str] | None, _option("URL", "Repeatable. Default: six public relays.")] = None,
+    model_url: Annotated[str | None, _option("URL", "An OpenAI-compatible base URL. Needed.")] = None,
+    model: Annotated[str | None, _option("NAME", "The model to ask for there. Needed.")] = None,
+    model_key_file: Annotated[str | None, _option("FILE", "The API key to copy in.")] = None,
+    input_price: Annotated[str | None, _option("USD", "A million tokens. Default: as listed.")] = None,
+    output_price: Annotated[str | None, _option("USD", "The same for output tokens.")] = None,
+    budget: Annotated[str | None, _option("USD", "The starting balance. Default: 10.")] = None,
+    wallet: Annotated[str | None, _option("KIND", "builtin (default), routstrd, cocod or none.")] = None,
+    mint_url: Annotated[str | None, _option("URL", "A Cashu mint. Needed by the builtin wallet.")] = None,
+    operator: Annotated[list[str] | None, _option("NPUB", "Your own key, which gets the alerts.")] = None,
+) -> None:
+    """Lay out a home. Nothing is overwritten or contacted, and the budget does not start yet."""
+    from singularity.home import Home
+
+    typed = {
+        "name": name,
+        "nsec_file": nsec_file,
+        "relays": ",".join(relay) if relay else None,
+        "model_url": model_url,
+        "model": model,
+        "model_key_file": model_key_file,
+        "input_price_usd_per_million": input_price,
+        "output_price_usd_per_million": output_price,
+        "starting_balance_usd": budget,
+        "wallet": wallet,
+        "mint_url": mint_url,
+        "trusted_pubkeys": ",".join(operator) if operator else None,
+    }
+    given = {key: text for key, text in typed.items() if text is not None}
+    if given and not public:
+        raise UserError(f"{_FLAGS[next(iter(given))]} goes with --public")
+    home = Home.from_environment(folder)
+    if public:
+        _init_public(home, given)
+    else:
+        _init_local(home)
+
+
+def _init_local(home: "Home") -> None:
+    from singularity.being import open_being, read_keys, read_or_make_keys
     from singularity.nostr.keys import npub
     from singularity.operations.layout import lay_out
     from singularity.settings.load import load_settings
 
-    home = Home.from_environment(folder)
     settings = load_settings(home)
-    lay_out(home)
-    keys = read_keys(settings.nsec_file) if settings.nsec_file else read_or_make_keys(home.key_file)
+    keys = read_keys(settings.nsec_file) if settings.nsec_file else None
+    if home.database.exists():  # a being that has lost its key must not be given a new one
+        with open_being(home, settings, create=True) as being:
+            keys = being.keys
+    written = lay_out(home)
+    if not keys and not home.key_file.exists():
+        written.append(home.key_file)
+    keys = keys or read_or_make_keys(home.key_file)
     print(f"{home.root} is the home of {npub(keys.pubkey)}")
+    print(_wrote(home, written))
+    if not settings.relays:
+        print("It lives on this machine alone. To go live instead, run init again with --public.")
+    print(next_command(home, "up"))
+
+
+def _init_public(home: "Home", given: dict[str, str]) -> None:
+    from singularity.cli.questions import interview
+    from singularity.operations.going_public import Plan
+
+    plan = Plan(home)
+    for key, text in given.items():
+        flag = _FLAGS[key]
+        plan.choose(key, _read_secret(text, flag) if key.endswith("_file") else text, flag)
+    if plan.lacking() and sys.stdin and sys.stdin.isatty():
+        interview(plan)
+    if lacking := plan.lacking():
+        flags = ", ".join(_FLAGS[key] for key in lacking)
+        raise UserError(f"a public being needs {flags}; or run this on a terminal, to be asked")
+    if (plan["input_price_usd_per_million"] is None) != (plan["output_price_usd_per_million"] is None):
+        raise UserError("give both --input-price and --output-price, or neither")
+    being = plan.carry_out()
+    _warn(plan)
+    _introduce(home, being)
+
+
+def _read_secret(path: str, flag: str) -> str:
+    from singularity.system.files import read_operator_file
+
+    if not Path(path[:255]).exists():  # not repeated, as it may be the secret itself
+        raise UserError(f"{flag}: there is no such file; give the path of a file that holds the key")
+    return read_operator_file(Path(path))
+
+
+def _warn(plan: "Plan") -> None:
+    if not plan["trusted_pubkeys"]:
+        say("Nobody will get its alerts until you set trusted_pubkeys or alert_command.")
+    if plan.variables:
+        say(f"Set by variables, and so not in the settings file: {', '.join(plan.variables)}.")
+
+
+def _introduce(home: "Home", being: "PublicBeing") -> None:
+    print(f"{home.root} is the home of {being.settings.name}.")
+    print(_wrote(home, being.written))
+    print(f"\nNostr identity:     {being.npub}")
+    print(f"Lightning address:  {being.lightning_address or 'none, as it has no wallet'}")
+    if being.new_phrase:
+        print("\nWrite down this seed phrase. It brings the sats back, and whoever reads it can take them:")
+        print(f"\n    {being.new_phrase}")
+    elif being.lightning_address:
+        print("Seed phrase:        as before; `singularity wallet seed` prints it")
+    print(f"\n{next_command(home, 'doctor', 'up')}")
+
+
+def _wrote(home: "Home", paths: Sequence[Path]) -> str:
+    steps = [path for path in paths if path.is_relative_to(home.steps_dir)]
+    others = (path for path in paths if path not in steps)
+    names = [str(path).removeprefix(f"{home.root}/") for path in others]
+    names += [f"{len(steps)} step{'s' * (len(steps) > 1)} in heartbeat.d/"] if steps else []
+    return f"Wrote {', '.join(names)}." if names else "Nothing was missing, so nothing was written."
+
+
+def next_command(home: "Home", *commands: str) -> str:
+    """A line that works as it is pasted, also when this installation is not on the PATH."""
+    from singularity.home import HOME_VARIABLE, Home
+
+    program = "singularity" if shutil.which("singularity") else shlex.quote(str(Path(sys.argv[0]).resolve()))
+    line = [f"{program} {command}" for command in commands]
+    if (current := Home.from_environment().root) != home.root:
+        way_in = "cd " if current == Path.cwd() else f"export {HOME_VARIABLE}="
+        line.insert(0, way_in + shlex.quote(str(home.root)))
+    return f"Next: {' && '.join(line)}"

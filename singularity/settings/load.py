@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -21,52 +22,69 @@ from singularity.system.text import one_line
 PREFIX = "SINGULARITY_"
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 
+_HOME_VARIABLES = (HOME_VARIABLE, STATE_DIR_VARIABLE)
+_SECRET = re.compile(r"(nostr:)?nsec1\w+|sk-[\w-]+|[0-9a-f]{64}|cashu[ab][\w+/=-]{40,}", re.IGNORECASE)
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
 
 def load_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:
+    return Settings(**values_in_file(home) | values_in_variables(home, environment))
+
+
+def values_in_file(home: Home) -> dict[str, Any]:
     values = {}
-    for key, raw, place in (*_from_file(home.settings_file), *_from_variables(environment)):
+    for typed_key, raw in _read_table(home.settings_file).items():
+        key, place = _normal_key(typed_key), f"{one_line(typed_key)} in {home.settings_file}"
+        if key in values:
+            raise UserError(f"{home.settings_file}: {key} is set twice; keep one")
+        if key not in FIELDS and isinstance(raw, dict) and FIELDS.keys() & map(_normal_key, raw):
+            raise UserError(f"[{one_line(typed_key)}] in {home.settings_file}: remove this heading")
         if key not in FIELDS:
             raise UserError(f"{place}: unknown setting; did you mean {_nearest(key, FIELDS)}?")
-        try:
-            values[key] = _convert(FIELDS[key], raw, home)
-        except ValueError as error:
-            raise UserError(f"{place}: {one_line(str(error))}") from None
-    return Settings(**values)
+        values[key] = read_setting(key, raw, home, place)
+    return values
+
+
+def values_in_variables(home: Home, environment: Mapping[str, str] = os.environ) -> dict[str, Any]:
+    values = {}
+    for name, raw in setting_variables(environment).items():
+        key = name.removeprefix(PREFIX).lower()
+        if key in FIELDS:
+            values[key] = read_setting(key, raw, home, name)
+        elif name not in _HOME_VARIABLES:
+            valid = [*FIELDS, *(other.removeprefix(PREFIX).lower() for other in _HOME_VARIABLES)]
+            raise UserError(f"{name}: unknown setting; did you mean {PREFIX}{_nearest(key, valid).upper()}?")
+    return values
+
+
+def read_setting(key: str, raw: Any, home: Home, place: str) -> Any:
+    """One value, as it was typed at `place`. The error never repeats it, as it may be a stray secret."""
+    try:
+        return _convert(FIELDS[key], raw, home)
+    except ValueError as error:
+        raise UserError(f"{place}: {one_line(str(error))}") from None
 
 
 def setting_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name.startswith(PREFIX)}
 
 
-def _from_file(path: Path) -> Iterator[tuple[str, Any, str]]:
-    if not path.exists():
-        return
+def _read_table(path: Path) -> dict[str, Any]:
+    if not os.path.lexists(path):  # a broken link must not pass for "no settings"
+        return {}
     try:
-        table = tomllib.loads(read_operator_file(path), parse_float=Decimal)
+        return tomllib.loads(read_operator_file(path), parse_float=Decimal)
     except tomllib.TOMLDecodeError as error:
         raise UserError(
-            f'{path}: {error}; write key = "text", key = 1.5 or key = true, each key once'
+            f'{path}: {error}; write key = "text" in straight quotes, key = 1.5 or key = true, each key once'
         ) from None
-    seen = set()
-    for typed_key, raw in table.items():
-        key = _normal_key(typed_key)
-        if key in seen:
-            raise UserError(f"{path}: {key} is set twice; keep one")
-        seen.add(key)
-        yield key, raw, f"{one_line(typed_key)} in {path}"
-
-
-def _from_variables(environment: Mapping[str, str]) -> Iterator[tuple[str, Any, str]]:
-    for name, value in setting_variables(environment).items():
-        if name not in (HOME_VARIABLE, STATE_DIR_VARIABLE):
-            yield name.removeprefix(PREFIX).lower(), value, name
 
 
 def _normal_key(typed: str) -> str:
     return typed.strip().lower().replace("-", "_")
 
 
-def _nearest(key: str, valid: Mapping[str, object]) -> str:
+def _nearest(key: str, valid: Iterable[str]) -> str:
     import difflib
 
     return difflib.get_close_matches(key, valid, n=1, cutoff=0)[0]
@@ -82,9 +100,12 @@ def _convert(field: "dataclasses.Field[Any]", raw: Any, home: Home) -> Any:
 
 
 def _path(typed: object, home: Home) -> Path:
-    if not isinstance(typed, str) or typed.lower().startswith(("nsec1", "sk-")):
+    if not isinstance(typed, str) or _SECRET.fullmatch(typed) or not typed.isprintable():
         raise ValueError("expected the path of a file, not its content")
-    return home.root / Path(typed).expanduser()
+    try:
+        return home.root / Path(typed).expanduser()
+    except RuntimeError:
+        raise ValueError("it starts with ~ and the name of no user: write ~/ or a whole path") from None
 
 
 def _tidy(raw: Any, shape: inspect.Type) -> Any:
@@ -96,6 +117,15 @@ def _tidy(raw: Any, shape: inspect.Type) -> Any:
             return None if raw == "" else _tidy(raw, inner)
         case inspect.DecimalType():
             return parse_amount(f"{raw:f}" if isinstance(raw, Decimal) else str(raw))
+        case inspect.BoolType():
+            if str(raw).lower() not in _TRUTHS:
+                raise ValueError("expected true or false")
+            return _TRUTHS[str(raw).lower()]
+        case inspect.IntType() | inspect.FloatType() if isinstance(raw, str):
+            if not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", raw):
+                raise ValueError("expected a plain number such as 30 or 0.5, without a unit or a comma")
+        case inspect.StrType() if isinstance(raw, int) and not isinstance(raw, bool):
+            return str(raw)
         case inspect.LiteralType(values=choices):
             if str(raw).lower() not in choices:
                 raise ValueError(f"expected one of {', '.join(map(str, choices))}")

@@ -1,0 +1,168 @@
+"""Backing up a whole being while it runs.
+
+The embedded relay's storage is left out: LMDB cannot be copied while it is written, and all that the
+being needs of its conversations is in the database.
+"""
+
+import os
+import re
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from sqlalchemy import select
+
+from singularity.being import Being
+from singularity.home import Home
+from singularity.money.ledger import read_budget
+from singularity.nostr.keys import npub
+from singularity.operations.archive import (
+    DATABASE,
+    FORMAT,
+    SETTINGS,
+    Manifest,
+    has_place,
+    open_archive,
+    write_archive,
+)
+from singularity.operations.secret_files import named_secrets, own_secrets
+from singularity.settings.editing import as_toml, with_values
+from singularity.settings.load import FIELDS, values_in_variables
+from singularity.store.database import Store
+from singularity.store.schema.core import being as being_table
+from singularity.system.errors import UserError
+from singularity.system.files import read_operator_file, write_atomically
+from singularity.system.locks import FileLock
+
+_QUOTED = re.compile(r"""(["']).*?\1""")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    manifest: Manifest
+    balance_usd: Decimal | None  # None before birth
+
+
+def back_up(being: Being, file: Path) -> Snapshot:
+    """`file` is the old backup or the whole new one, whenever this is interrupted."""
+    code = npub(being.keys.pubkey)  # from the key file: a backup without the right key would be worthless
+    _check_destination(being, file, code)
+    with closing(FileLock(being.home.run_dir / "backup.lock")) as lock:
+        if not lock.acquire():
+            raise UserError("another backup of this being is under way: let it finish")
+        drafts = file.with_name(f".{file.name}.part")
+        shutil.rmtree(drafts, ignore_errors=True)  # what a killed backup left
+        drafts.mkdir(mode=0o700)
+        try:
+            snapshot = _write(being, drafts, code)
+            (drafts / "archive").replace(file)
+        finally:
+            shutil.rmtree(drafts)
+    folder = os.open(file.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+    return snapshot
+
+
+def checked_balance(store: Store, cure: str) -> Decimal | None:
+    """The balance in a copy of the database, which must be sound."""
+    try:
+        damage = store.damage()
+    except sqlite3.DatabaseError as error:
+        damage = [str(error)]
+    if damage:
+        raise UserError(f"the database is damaged ({damage[0]}): {cure}")
+    with store.read() as tx:
+        return read_budget(tx).remaining if tx.first(select(being_table.c.id)) else None
+
+
+def _check_destination(being: Being, file: Path, code: str) -> None:
+    if file.is_dir():
+        raise UserError(f"{file} is a folder: name a file, such as {file / 'borg.zip'}")
+    if not file.parent.is_dir():
+        raise UserError(f"there is no folder {file.parent}: make it first")
+    if any(file.is_relative_to(folder.resolve()) for folder in _folders(being.home).values()):
+        raise UserError(f"{file} would be part of the next backup: put it outside the home")
+    if file.exists() and not (file.is_file() and _whose_backup(file) == code):
+        raise UserError(f"{file} exists and is not a backup of this being: name another file")
+    # The copy and the archive are there together, and must not take the room that the being needs.
+    needed_bytes = 2 * being.home.database.stat().st_size + being.settings.min_free_disk_bytes
+    if shutil.disk_usage(file.parent).free < needed_bytes:
+        raise UserError(f"a backup needs {needed_bytes // 10**6 + 1} MB free in {file.parent}: make room")
+
+
+def _whose_backup(file: Path) -> str | None:
+    try:
+        with open_archive(file) as archive:
+            return archive.manifest.npub
+    except UserError:
+        return None
+
+
+def _write(being: Being, drafts: Path, code: str) -> Snapshot:
+    home, database = being.home, drafts / "database"
+    manifest = Manifest(
+        format=FORMAT,
+        taken_at=being.store.clock(),
+        npub=code,
+        has_wallet=being.settings.wallet != "none",
+        variables=sorted(values_in_variables(home).keys() - named_secrets(being.settings).keys()),
+    )
+    # The database first: then every key, seed and page that it speaks of is already on disk.
+    try:
+        being.store.copy_to(database)
+    except sqlite3.Error as error:
+        raise OSError(f"cannot copy the database to {drafts.parent}: {error}") from None
+    with closing(Store(database, drafts)) as copy:
+        balance_usd = checked_balance(copy, "no backup was written; restore an earlier one")
+    sources = {DATABASE: database} | {f".singularity/{path.name}": path for path in own_secrets(home)}
+    for name, folder in _folders(home).items():
+        sources |= {f"{name}/{path.relative_to(folder)}": path for path in _files_in(folder)}
+    _add_named_secrets(being, sources, drafts)
+    write_archive(drafts / "archive", manifest, sources)
+    return Snapshot(manifest, balance_usd)
+
+
+def _folders(home: Home) -> dict[str, Path]:
+    folders = (home.settings_file.parent, home.steps_dir, home.wiki_dir, home.policy_json.parent)
+    return {str(folder.relative_to(home.root)): folder for folder in folders}
+
+
+def _files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Links are followed, so that the backup needs nothing else on this machine."""
+    if folder.is_dir() and folder.resolve() not in above:
+        for path in sorted(folder.iterdir()):
+            if path.name.encode(errors="replace").decode() != path.name:
+                raise UserError(f"the name of {path} is not UTF-8: rename it")
+            yield from [path] if path.is_file() else _files_in(path, above | {folder.resolve()})
+
+
+def _add_named_secrets(being: Being, sources: dict[str, Path], drafts: Path) -> None:
+    """Each goes inside the home, wherever it is now, and the archived settings name it there."""
+    home = being.home
+    text = before = read_operator_file(home.settings_file) if home.settings_file.exists() else ""
+    for key, path in named_secrets(being.settings).items():
+        if not path.is_file():
+            raise UserError(f"{key} names {path}, which is missing: put it back, or drop the setting")
+        name = str(path).removeprefix(f"{home.root}/")
+        if not has_place(name) or sources.get(name, path) != path:
+            name = f".singularity/keys/{key}"
+        sources[name] = path
+        text = with_values(text, {key: name}) if key in FIELDS else _repointed(text, home, path, name)
+    if text != before:
+        sources[SETTINGS] = drafts / "settings"
+        write_atomically(sources[SETTINGS], text)
+
+
+def _repointed(text: str, home: Home, path: Path, name: str) -> str:
+    """For a path that stands somewhere in a table."""
+
+    def repoint(quoted: re.Match[str]) -> str:
+        typed = os.path.expanduser(quoted[0][1:-1].strip())  # noqa: PTH111 (it leaves any other text alone)
+        return as_toml(name) if home.root / typed == path else quoted[0]
+
+    return _QUOTED.sub(repoint, text)

@@ -1,0 +1,130 @@
+"""Checks of the being itself: its keys, database, budget, processes and heartbeat."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import psutil
+
+from singularity.being import Being, read_keys
+from singularity.mind.wording import persona
+from singularity.money.life import read_life
+from singularity.money.policy import PolicyReader
+from singularity.nostr.keys import npub
+from singularity.operations.doctor.findings import Check, Finding
+from singularity.operations.secret_files import named_secrets
+from singularity.store import incidents
+from singularity.store.heartbeats import last_cycle
+from singularity.system.decimals import plain
+from singularity.system.errors import UserError
+from singularity.system.files import read_operator_file
+from singularity.system.pulse import BORG_ROLES, read_pulse
+from singularity.views.display import span
+from singularity.views.processes import has_thinker, read_processes
+
+IDENTITY, DATABASE, BUDGET = Check("identity"), Check("database"), Check("budget")
+PROCESSES, HEARTBEAT = Check("processes"), Check("heartbeat")
+RESTORE_CURE = "run `singularity down`, then `singularity restore FILE DIR` with the latest backup"
+
+
+def check_identity(being: Being) -> Iterator[Finding]:
+    try:
+        code = npub(being.keys.pubkey)
+        if being.home.chat_key_file.exists():
+            read_keys(being.home.chat_key_file)
+        for path in named_secrets(being.settings).values():
+            read_operator_file(path)
+        persona(being.home)
+    except UserError as error:
+        yield IDENTITY.failed(str(error), "mend that file; a backup holds every key")
+    else:
+        yield IDENTITY.ok(f"{being.settings.name}, {code}")
+
+
+def check_database(being: Being) -> Iterator[Finding]:
+    if damage := being.store.damage():
+        yield DATABASE.failed(f"it is damaged: {damage[0]}", RESTORE_CURE)
+    else:
+        yield DATABASE.ok(f"sound, {being.home.database.stat().st_size / 10**6:,.1f} MB")
+
+
+def check_budget(being: Being) -> Iterator[Finding]:
+    if not being.born_as:
+        start = f"the first `singularity up` starts it with {plain(being.settings.starting_balance_usd)} USD"
+        yield BUDGET.ok(f"not born yet: {start}")
+        return
+    with being.store.read() as tx:
+        life = read_life(tx)
+        replies, wallet = (incidents.current(tx, s) for s in (incidents.RESTORED, incidents.RESTORED_WALLET))
+    balance = f"{plain(life.budget.remaining)} USD"
+    if life.budget.remaining <= 0:
+        yield BUDGET.failed(f"exhausted at {balance}, so it does not think", "singularity-credit AMOUNT")
+    elif life.exhausted:
+        yield BUDGET.failed(f"it was exhausted, and has {balance} again", "singularity resume")
+    elif life.paused:
+        yield BUDGET.warning(f"{balance} remain, but it is paused", "singularity resume")
+    else:
+        yield BUDGET.ok(f"{balance} remain")
+    for incident, what, needs in ((replies, "replies", "a relay"), (wallet, "ecash", "each of its mints")):
+        if incident:
+            yield Check("restore").warning(
+                f"it does not think until it has checked its {what}: {incident.reason}",
+                f"it needs to be up, and {needs} to answer; see Restoring in docs/operating.md",
+            )
+
+
+def check_processes(being: Being) -> Iterator[Finding]:
+    processes = read_processes(being)
+    if all(processes[role].state == "down" for role in BORG_ROLES):
+        yield _nothing_runs(being)
+        return
+    found = []
+    for role, process in processes.items():
+        log, group = f".data/logs/{role}.log", "borg" if role in BORG_ROLES else "local"
+        if process.state == "down":
+            found.append(PROCESSES.failed(f"the {role} is not running", f"singularity up; {log} may say why"))
+        elif process.state == "frozen":
+            found.append(PROCESSES.failed(f"the {role} is frozen", f"supervisorctl restart {group}:{role}"))
+        elif process.state == "failing":
+            found.append(PROCESSES.failed(f"the {role} fails: {process.trouble}", f"see {log}; it retries"))
+    yield from found or [PROCESSES.ok(f"{', '.join(processes)} are running")]
+
+
+def _nothing_runs(being: Being) -> Finding:
+    if not being.born_as:
+        return PROCESSES.ok("not started yet")
+    with being.store.read() as tx:
+        believes_it_runs = read_life(tx).running
+    if believes_it_runs and not has_thinker(being):
+        return PROCESSES.failed(
+            "nothing runs, though the being was never stopped: was it killed, or the machine restarted?",
+            "singularity up; the unit in deploy/ starts it at boot",
+        )
+    return PROCESSES.warning("the being is stopped", "singularity up")
+
+
+def check_heartbeat(being: Being) -> Iterator[Finding]:
+    with being.store.read() as tx:
+        cycle, now = last_cycle(tx), tx.now
+    pulse = read_pulse(being.home.run_dir, "heartbeat")
+    signs_of_life = [cycle.finished_at] if cycle else []
+    if pulse:
+        with suppress(psutil.NoSuchProcess):  # its first cycle may still be under way
+            signs_of_life.append(psutil.Process(pulse.pid or None).create_time())
+    if not signs_of_life:
+        return
+    interval_secs = PolicyReader(being).current().heartbeat_secs
+    last = f"the last cycle ended {span(max(now - cycle.finished_at, 0))} ago" if cycle else "no cycle yet"
+    if now - max(signs_of_life) > 2 * interval_secs + being.settings.step_timeout_secs:
+        restart = "see .data/logs/heartbeat.log for a step that hangs; supervisorctl restart borg:heartbeat"
+        yield HEARTBEAT.failed(
+            f"stale: {last}, and one is due every {span(interval_secs)}",
+            restart if pulse else "it is not running: singularity up",
+        )
+    elif failed := [step for step in (cycle.steps if cycle else ()) if step.exit_code]:
+        for step in failed:
+            yield HEARTBEAT.failed(
+                f"{step.name} exited {step.exit_code} in the last cycle",
+                "`singularity heartbeat --once` runs it again and shows its output",
+            )
+    else:
+        yield HEARTBEAT.ok(last)

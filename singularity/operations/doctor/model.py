@@ -1,0 +1,149 @@
+"""Checks of the model's URL, key, name and price, none of which can be billed."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from singularity.being import Being
+from singularity.clients.chat import ModelApi
+from singularity.clients.errors import BadAnswer, ServiceError
+from singularity.clients.http import Reply
+from singularity.clients.routstr import RoutstrNode
+from singularity.inference.provider import Provider
+from singularity.money.policy import MODES
+from singularity.money.provider_credit import is_routstrd, node_url
+from singularity.operations.doctor.findings import RESTART, Check, Finding
+from singularity.store import incidents
+from singularity.system.decimals import plain
+from singularity.system.errors import UserError
+from singularity.views.display import span
+
+MODEL = Check("model")
+_TIMEOUT_SECS = 10
+_BAD_KEY = re.compile(rb"api[ _-]?key", re.IGNORECASE)  # some providers say it with a 400
+_URL_CURE = f"set model_url to the API's base URL, which mostly ends in /v1; {RESTART}"
+
+
+class _Listed(msgspec.Struct):
+    id: str
+
+
+class _Listing(msgspec.Struct):
+    data: list[_Listed]
+
+
+def check_model(being: Being) -> Iterator[Finding]:
+    settings = being.settings
+    if settings.backend == "pi":
+        yield _check_pi(being)
+    if not settings.model_url:
+        yield _check_embedded(being)
+        return
+    try:
+        yield from _check_provider(being)
+    except ServiceError as error:
+        yield MODEL.failed(f"model_url: {error}", f"check that it is up, and {_URL_CURE}")
+    except UserError as error:
+        cause, _, cure = str(error).partition(": ")
+        yield MODEL.failed(cause, cure)
+
+
+def node_mints(being: Being) -> list[str]:
+    """The mints that the provider takes, if it is a Routstr node for the wallet to pay."""
+    url = node_url(being.settings)
+    return list(RoutstrNode(url, _TIMEOUT_SECS).mints() or ()) if url else []
+
+
+def _check_provider(being: Being) -> Iterator[Finding]:
+    settings, provider = being.settings, Provider(being)
+    api, key = provider.connection()
+    listing = api.get("/models", key)
+    names = _names(listing)
+    # Whoever is paid in ecash has no key of the operator's to try, and a request might buy credit.
+    paid_in_ecash = is_routstrd(settings) or node_mints(being)
+    trial = None if paid_in_ecash or listing.status == 401 else _try_key(api, key)
+    if trouble := _fault(being, listing, names, trial):
+        yield trouble
+        return
+    provider.check()
+    for model in dict.fromkeys(map(settings.model_for, MODES)):
+        rates = provider.rates(model)
+        price = f"{plain(rates.input_usd_per_million)} / {plain(rates.output_usd_per_million)} USD"
+        if names and model not in names:
+            nearest = difflib.get_close_matches(model, names, n=1, cutoff=0)[0]
+            yield MODEL.warning(f"{listing.host} does not list {model}", f"did you mean {nearest}?")
+        else:
+            yield MODEL.ok(f"{model} at {listing.host}, {price} a million tokens in / out")
+    with being.store.read() as tx:
+        outage, now = incidents.current(tx, incidents.PROVIDER), tx.now
+    if outage:
+        yield MODEL.failed(
+            f"its calls have failed for {span(now - outage.opened_at)}: {outage.reason}",
+            "mend that at the provider; `singularity resume` then tries again at once",
+        )
+
+
+def _try_key(api: ModelApi, key: str | None) -> Reply | None:
+    """Many providers list their models for anyone. A request that names no model and holds no message
+    cannot run, but gets as far as the key."""
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    try:
+        return api.http.request(
+            "POST", "/chat/completions", json={}, headers=headers, timeout_secs=_TIMEOUT_SECS
+        )
+    except ServiceError:
+        return None  # it lists its models, and only chokes on an empty request
+
+
+def _fault(being: Being, listing: Reply, names: list[str] | None, trial: Reply | None) -> Finding | None:
+    """Never quotes the provider, which may repeat the key."""
+    host, key_file = listing.host, being.settings.model_key_file
+    reply = trial or listing  # a key may be allowed to chat and not to list
+    if reply.status in (401, 403) or (reply.status == 400 and _BAD_KEY.search(reply.body)):
+        if key_file:
+            return MODEL.failed(
+                f"{host} refuses the key (HTTP {reply.status})", f"put a valid one in {key_file}"
+            )
+        cure = f"put one in a file and set model_key_file to it; {RESTART}"
+        return MODEL.failed(f"{host} wants an API key (HTTP {reply.status}), and none is set", cure)
+    if reply.status == 402:
+        return MODEL.failed(f"{host} wants payment (HTTP 402)", "add credit to your account there")
+    if names is not None or (trial and trial.status in (400, 422)):
+        return None
+    if listing.status == 429 or listing.status >= 500:
+        return MODEL.failed(
+            f"{host} is failing (HTTP {listing.status})", "wait: the being tries again itself"
+        )
+    detail = f"model_url: no OpenAI-compatible API is at {being.settings.model_url} (HTTP {listing.status})"
+    return MODEL.failed(detail, _URL_CURE)
+
+
+def _names(listing: Reply) -> list[str] | None:
+    try:
+        return [entry.id for entry in listing.parse(_Listing).data] if listing.ok else None
+    except BadAnswer:
+        return None
+
+
+def _check_embedded(being: Being) -> Finding:
+    name = being.settings.model_for("normal")
+    on_disk = name.startswith(("/", ".", "~")) or (name.endswith(".gguf") and name.count("/") < 2)
+    if on_disk and not (being.home.root / Path(name).expanduser()).is_file():
+        return MODEL.failed(
+            f"local_model: there is no file {name}", "name a GGUF file, or owner/repo on the hub"
+        )
+    return MODEL.ok(f"the embedded {name}, which starts with the being")
+
+
+def _check_pi(being: Being) -> Finding:
+    from singularity.mind.pi.process import check_pi
+
+    try:
+        check_pi(being)
+    except UserError as error:
+        cause, _, cure = str(error).rpartition(": ")
+        return MODEL.failed(cause, cure)
+    return MODEL.ok("Pi runs")

@@ -1,0 +1,75 @@
+"""Checks of the relays, and of our clock against other machines'."""
+
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
+
+from sqlalchemy import select
+
+from singularity.being import Being
+from singularity.clients.errors import ServiceError
+from singularity.clients.http import Http
+from singularity.nostr.connection import RelayError
+from singularity.nostr.events import Kind
+from singularity.operations.doctor.findings import RESTART, Check, Finding
+from singularity.social.relays import home_relays, open_pool
+from singularity.store.schema.core import journal
+from singularity.system.pulse import read_pulse
+from singularity.views.display import span
+
+RELAY, CLOCK = Check("relay"), Check("clock")
+_SKEW_SECS = 60  # what services allow a signed login to be off by
+_DATE_TIMEOUT_SECS = 3
+_LAST_ENTRY_AT = select(journal.c.at).order_by(journal.c.id.desc()).limit(1)
+_SET_CLOCK = "set the clock, and keep it set: timedatectl set-ntp true"
+
+
+def check_relays(being: Being) -> Iterator[Finding]:
+    settings = being.settings
+    if settings.relays or read_pulse(being.home.run_dir, "relay"):
+        keys = dict.fromkeys(home_relays(being), "relays")
+    else:
+        keys = {}
+        yield RELAY.ok("the embedded one, which starts with the being")
+    keys |= {settings.buzz_relay: "buzz_relay"} if settings.buzz_relay else {}
+    wanted = {"kinds": [Kind.NOTE], "#p": [being.pubkey], "limit": 1}
+    with open_pool(being) as pool:
+        asked = {url: pool.get(url).query(wanted, settings.publish_timeout_secs) for url in keys}
+        for url, answer in asked.items():
+            try:
+                answer.result()
+                yield RELAY.ok(f"{url} answers")
+            except RelayError as error:
+                cause = (
+                    "it may want payment or membership" if error.verdict else "check the URL and the network"
+                )
+                yield RELAY.failed(f"{url}: {error}", f"{cause}, or replace it in {keys[url]}; {RESTART}")
+
+
+def check_clock(being: Being) -> Iterator[Finding]:
+    with being.store.read() as tx:
+        behind_secs = (tx.scalar(_LAST_ENTRY_AT) or 0) - tx.now
+    skews = []
+    for host, skew_secs in _skews(being):
+        if abs(skew_secs) <= _SKEW_SECS:  # one that agrees is enough: the others may be wrong themselves
+            yield CLOCK.ok(f"agrees with {host}")
+            return
+        skews.append((abs(skew_secs), "ahead of" if skew_secs > 0 else "behind", host))
+    if skews:
+        secs, direction, host = min(skews)
+        yield CLOCK.failed(f"it is {span(secs)} {direction} {host}, so relays may refuse us", _SET_CLOCK)
+    elif behind_secs > _SKEW_SECS:
+        yield CLOCK.failed(f"it is {span(behind_secs)} behind the being's last journal entry", _SET_CLOCK)
+    else:
+        yield CLOCK.ok("not behind the journal; no other machine told its time")
+
+
+def _skews(being: Being) -> Iterator[tuple[str, float]]:
+    """How far we are ahead of the `Date` of services that the being uses anyway."""
+    settings = being.settings
+    relays = (url.replace("ws", "http", 1) for url in settings.relays[:2])
+    for url in filter(None, (settings.model_url, *relays)):
+        try:
+            reply = Http(url, _DATE_TIMEOUT_SECS).request("HEAD", "")
+            yield reply.host, being.store.clock() - parsedate_to_datetime(reply.headers["Date"]).timestamp()
+        except (ServiceError, KeyError, ValueError):
+            continue  # its own check says so if it is down
