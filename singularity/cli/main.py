@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from singularity.cli import money, setup, talk, think, tree, wallet
+from singularity.cli import care, look, money, setup, talk, think, tree, wallet
 from singularity.cli.running import run_app
 
 app = typer.Typer(
@@ -14,8 +14,10 @@ app = typer.Typer(
 
 for command in (
     *(talk.demo, setup.init, tree.up, tree.down, talk.chat),
+    *(look.status, look.why, look.queue, look.dashboard),
     *(tree.pause, tree.resume, think.once, think.run, tree.heartbeat),
     *(money.runway, money.ledger, money.audit),
+    *(care.doctor, care.backup, care.restore),
 ):
     app.command()(command)
 app.add_typer(wallet.app, name="wallet")

@@ -28,6 +28,7 @@ def lay_out(home: Home) -> list[Path]:
     }
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     home.make_private_folders()
+    (home.logs_dir / "supervisord.log").touch(0o600)  # supervisord opens it before it sets its umask
     link_commands(home)
     # A step that the operator has disabled by renaming it is not missing.
     missing = [

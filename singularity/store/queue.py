@@ -118,7 +118,10 @@ class LeasedQueue(Generic[T]):
     def defer(self, tx: Tx, item: T, reason: str, wait_secs: float = 0, *, state: str | None = None) -> None:
         """It was not the item's fault: the attempt is given back."""
         due_at = tx.now + min(wait_secs, self.rules.backoff_cap_secs)
-        self.finish(tx, item, state or self.rules.ready, reason, due_at=due_at, attempts=item.attempts - 1)
+        # Work that is told to wait also goes to the back, so that an outage is probed with other work.
+        place = {"written_at": tx.now} if wait_secs and not state else {}
+        given_back = item.attempts - 1
+        self.finish(tx, item, state or self.rules.ready, reason, due_at=due_at, attempts=given_back, **place)
 
     def recover(self, tx: Tx) -> int:
         """Take back the leases of the dead and the overdue, to be tried again at once."""

@@ -75,7 +75,8 @@ class Mirror:
         after = _last_written_id(path)
         if after is None or after > last_id:  # lost, damaged, or from another life of this database
             path.unlink(missing_ok=True)
-            after = last_id - _REBUILT_ENTRIES
+            after = 0
+        after = after or last_id - _REBUILT_ENTRIES
         while entries := self._entries_after(after):
             if path.exists() and path.stat().st_size >= self._being.settings.activity_file_bytes:
                 path.replace(path.with_name(f"{path.name}.1"))
@@ -118,6 +119,8 @@ def _last_written_id(path: Path) -> int | None:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             tail = file.read()
+        if not tail:
+            return 0
         return int(json.loads(tail.splitlines()[-1])["id"]) if tail.endswith(b"\n") else None
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         return None

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from singularity.system.addresses import free_port
-from tests.support.installs import _once
+from tests.support.installs import install_once
 from tests.support.json_service import JsonService
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -49,7 +49,7 @@ def bag_of_words(text, size=384):
 @contextmanager
 def real_embeddings():
     """Yields the settings that point a being at it."""
-    gguf_file, port = _once("minilm", MODEL, _convert) / "model.gguf", free_port()
+    gguf_file, port = install_once("minilm", MODEL, _convert) / "model.gguf", free_port()
     command = [sys.executable, "-m", __name__, gguf_file, str(port)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as server:

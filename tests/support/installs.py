@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "singularity-tests"
+_UV = (sys.executable, "-m", "uv", "--no-config")
+_AS_OF = ("--exclude-newer", "2026-12-28")  # so that what is not pinned does not drift either
 
 
-def _once(name, recipe, install):
+def install_once(name, recipe, install):
     folder = ROOT / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
     ROOT.mkdir(parents=True, exist_ok=True)
     with (ROOT / f"{name}.lock").open("w") as lock:
@@ -32,11 +34,20 @@ def python_venv(name, *pip_installs):
     """The `bin` folder of a venv made by running `pip install` with each list of arguments in turn."""
 
     def install(folder):
-        _run(sys.executable, "-m", "venv", folder)
+        _run(*_UV, "venv", "--python", sys.executable, folder)
         for arguments in pip_installs:
-            _run(folder / "bin/pip", "install", "--quiet", *arguments)
+            _run(
+                *_UV,
+                "pip",
+                "install",
+                "--compile-bytecode",
+                "--python",
+                folder / "bin/python",
+                *_AS_OF,
+                *arguments,
+            )
 
-    return _once(name, (pip_installs, sys.version_info[:2]), install) / "bin"
+    return install_once(name, (pip_installs, sys.version_info[:2]), install) / "bin"
 
 
 def npm_packages(name, *packages):
@@ -46,4 +57,4 @@ def npm_packages(name, *packages):
         folder.mkdir()
         _run("npm", "install", "--prefix", folder, "--ignore-scripts", *packages)
 
-    return _once(name, packages, install) / "node_modules"
+    return install_once(name, packages, install) / "node_modules"

@@ -59,6 +59,8 @@ class ScriptedModel:
         self._server.server_close()
 
     def answer(self, request):
+        if "messages" not in request:
+            return Raw(400, {"error": {"message": "messages is required"}})
         self.requests.append(request)
         self.request_times.append(time.time())
         result = self.script(request)

@@ -1,0 +1,44 @@
+"""The being's processes as threads of the test: the same loops, without seconds of start-up."""
+
+import importlib
+import threading
+from contextlib import closing, contextmanager
+
+from singularity.system.wake import Bell
+from tests.support.beings import reopen
+
+
+class _ThreadRole:
+    def __init__(self, name, run_dir):
+        self.name, self.stopping, self.bell = name, False, Bell(run_dir, name)
+
+    def working(self, next_within_secs=0):
+        return not self.stopping
+
+
+@contextmanager
+def running(being, *names):
+    """Run the subscriber, worker and publisher, or just those named."""
+    roles = [_ThreadRole(name, being.home.run_dir) for name in names or ("subscriber", "worker", "publisher")]
+    failures = []
+
+    def live(role):
+        try:
+            with closing(reopen(being.home, being.store.clock)) as own:
+                importlib.import_module(f"singularity.processes.{role.name}").run(role, own)
+        except Exception as error:
+            failures.append(error)
+
+    threads = [threading.Thread(target=live, args=(role,), daemon=True) for role in roles]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        for role in roles:
+            role.stopping = True
+            role.bell.ring()
+        for thread in threads:
+            thread.join(60)
+        if failures:
+            raise failures[0]
