@@ -36,9 +36,9 @@ def ago(at: datetime, now: datetime) -> str:
     return f"{span((now - at).total_seconds())} ago"
 
 
-def dollars(amount_usd: Decimal, *, signed: bool = False) -> str:
-    """To the cent, or to three digits if it is under a dollar. JSON has every digit."""
-    whole, _, fraction = f"{abs(amount_usd):,.{max(2, 2 - amount_usd.adjusted())}f}".partition(".")
+def dollars(amount_usd: Decimal, *, signed: bool = False, digits: int = 3) -> str:
+    """To the cent, and further if that shows fewer than `digits` digits. JSON has them all."""
+    whole, _, fraction = f"{abs(amount_usd):,.{max(2, digits - 1 - amount_usd.adjusted())}f}".partition(".")
     sign = "-" if amount_usd < 0 else "+" if signed and amount_usd else ""
     return f"{sign}${whole}.{fraction.rstrip('0'):0<2}"
 

@@ -58,7 +58,8 @@ def _waiting(status: Status) -> Iterator[str]:
 
 def _balance(status: Status) -> str:
     held = {"in the wallet": status.runway["wallet_sats"], "at the provider": status.runway["provider_sats"]}
-    return ", ".join([dollars(status.remaining_usd), *(f"{n:,} sats {at}" for at, n in held.items() if n)])
+    sats = (f"{amount:,} sats {place}" for place, amount in held.items() if amount)
+    return ", ".join([dollars(status.remaining_usd, digits=4), *sats])
 
 
 def _runway(status: Status) -> str:

@@ -33,6 +33,8 @@ class Page:
         self._socket.send(json.dumps({"id": asked, "method": method, "params": params, **self._session}))
         while (message := json.loads(self._socket.recv())).get("id") != asked:
             self.events.append(message)
+        if "error" in message and method == "Runtime.evaluate":  # a navigation took the document away
+            return self.ask(method, **params)
         return message["result"]
 
     def value(self, expression):

@@ -1,12 +1,18 @@
-"""Beings to look at: one that only seems to run, and one with a simulated month behind it."""
+"""Beings to look at: one that only seems to run, and one with a simulated month behind it.
+
+`python -m tests.support.showcase docs/dashboard.png` takes the picture for the manual.
+"""
 
 import json
 import os
 import random
+import sys
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
+from pathlib import Path
 
 from singularity.mind import posting
 from singularity.money import life, runway
@@ -21,6 +27,7 @@ from singularity.system.locks import FileLock
 from singularity.system.pulse import BORG_ROLES, Pulse, role_file, write_pulse
 from singularity.views.dashboard.server import make_server
 from tests.support.beings import Clock, make_being, mention
+from tests.support.browser import chromium
 from tests.support.economy import DAY, HOUR, NOWHERE, book_call, credit, spend
 
 # Nothing dials these: no process runs.
@@ -141,3 +148,16 @@ def _talk(being, clock):
         clock.advance(26 * 60)
         mention(being, asked, named(being, name))
         decide(being, reply, cost_usd, reason="an advertisement, with no question in it")
+
+
+def take_picture(path):
+    with tempfile.TemporaryDirectory() as folder, chromium(Path(folder, "profile")) as page:
+        being = month_old_being(Path(folder, "home"))
+        with seeming_alive(being), serving(being) as url:
+            page.look_through(1360)
+            page.open(url)
+            path.write_bytes(page.screenshot())
+
+
+if __name__ == "__main__":
+    take_picture(Path(sys.argv[1]))

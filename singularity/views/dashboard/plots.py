@@ -27,6 +27,7 @@ _OPTIONS = {
     "style": Style(label_font_size=11, major_label_font_size=11),  # to leave room for the labels
 }
 _MOST_GUIDES = 5
+_TALLEST_RUNWAY_DAYS = 800
 
 
 def balance(history: History) -> Markup:
@@ -37,10 +38,9 @@ def balance(history: History) -> Markup:
 
 
 def runway(history: History, frugal_days: float, emergency_days: float) -> Markup:
-    """What is unlimited, or so long that it would flatten the rest, runs along the top."""
+    """What is unlimited, or so long that it would flatten the thresholds, runs along the top."""
     longest_days = max(days or 0 for _, days in history.runways)
-    room_days = max(4 * frugal_days, 2 * (history.runways[-1][1] or 0))
-    guides = _guides(0, max(min(longest_days, room_days), 1.2 * frugal_days))
+    guides = _guides(0, max(min(longest_days, _TALLEST_RUNWAY_DAYS), 1.2 * frugal_days))
     points = [(at, guides[-1] if days is None else min(days, guides[-1])) for at, days in history.runways]
     axis = {days: f"{days:,g} d" for days in guides}
     if any(days is None or days > guides[-1] for _, days in history.runways):

@@ -6,7 +6,7 @@ from typing import Any
 from flask import Flask, Response, abort, render_template, request
 from jinja2 import StrictUndefined
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from waitress import create_server
+from waitress.server import create_server
 
 from singularity.being import Being
 from singularity.system.text import one_line, printable
