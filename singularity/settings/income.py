@@ -21,7 +21,7 @@ class IncomeSettings:
     claim_account_secs: SecsOrZero = setting(3600, "How often its mint, lock and signing key are checked.")
     claim_rescan_secs: Secs = setting(86400, "How often it is asked again for older payments too.")
     receipt_wait_secs: SecsOrZero = setting(
-        10, "How long a claim lingers for the payment of a fresh receipt."
+        60, "How long the payment of a fresh receipt is asked for each second."
     )
     receipt_expiry_secs: Secs = setting(
         172_800, "A receipt that matches no payment for this long is ignored."

@@ -5,9 +5,12 @@ import time
 from singularity.being import Being
 from singularity.money import income, quotes, zaps
 from singularity.money.restored import check_restored_wallet
+from singularity.money.wallet.interface import Wallet
 from singularity.steps.rest import EVERY_CYCLE, UNTIL_RECONFIGURED, Rest
+from singularity.system.wake import poke
 
 POLL_SECS = 1.0
+POLLS = 8  # then the other steps get their turn
 
 
 def run(being: Being) -> Rest:
@@ -19,18 +22,25 @@ def run(being: Being) -> Rest:
 
     wallet = open_wallet(being)
     try:
-        income.claim(being, wallet)
-        # A receipt can outrun the provider's own list, and the next cycle may be ten minutes away.
-        deadline = time.monotonic() + being.settings.receipt_wait_secs
-        while time.monotonic() < deadline and _has_receipt(being, being.settings.receipt_wait_secs):
-            time.sleep(POLL_SECS)
-            income.claim(being, wallet)
+        _claim_for_receipts(being, wallet)
     finally:
+        if _has_receipt(being, being.settings.receipt_wait_secs):
+            poke(being.home.run_dir, "heartbeat")
         operations = wallet.settle()
     # What has been stuck for long, as at a dead mint, is not worth a try in every cycle.
     since = being.store.clock() - being.settings.backoff_cap_secs
     under_way = any(not operation.finished and operation.started_at > since for operation in operations)
     return EVERY_CYCLE if under_way or _has_receipt(being, being.settings.claim_period_secs) else _rest(being)
+
+
+def _claim_for_receipts(being: Being, wallet: Wallet) -> None:
+    """A receipt can outrun the provider's own list, and the next cycle may be ten minutes away."""
+    income.claim(being, wallet)
+    for _ in range(POLLS):
+        if not _has_receipt(being, being.settings.receipt_wait_secs):
+            return
+        time.sleep(POLL_SECS)
+        income.claim(being, wallet)
 
 
 def _has_receipt(being: Being, younger_than_secs: float) -> bool:

@@ -287,14 +287,21 @@ def test_only_our_providers_receipt_makes_the_step_due(being, server):
 def test_the_step_lingers_for_a_receipt_that_outran_the_list(being, server, monkeypatch):
     monkeypatch.setattr(claim_step, "POLL_SECS", 0)
     hear(being, server.zap(ALICE, being.pubkey, 2, hidden_for=2).receipt)
+    being.store.clock.advance(being.settings.early_heartbeat_secs + 1)  # the longest that a wake may take
     assert claim_step.run(being) == Rest(300)
     assert credit_sats(being, ALICE) == 2
 
 
-def test_the_step_comes_back_next_cycle_for_a_payment_that_is_later_still(being, server):
-    hear(being, server.zap(ALICE, being.pubkey, 2, hidden_for=1).receipt)
+def test_the_step_calls_the_heartbeat_back_for_a_payment_that_is_later_still(being, server, monkeypatch):
+    pokes = []
+    monkeypatch.setattr(claim_step, "POLL_SECS", 0)
+    monkeypatch.setattr(claim_step, "poke", lambda _, role: pokes.append(role))
+    hear(being, server.zap(ALICE, being.pubkey, 2, hidden_for=100).receipt)
+    assert (claim_step.run(being), pokes) == (EVERY_CYCLE, ["heartbeat"])
     being.store.clock.advance(60)
-    assert claim_step.run(being) == EVERY_CYCLE
+    assert (claim_step.run(being), pokes) == (EVERY_CYCLE, ["heartbeat"])
+    being.store.clock.advance(300)
+    assert claim_step.run(being) == Rest(300)
 
 
 def test_without_a_wallet_there_is_no_address_and_nobody_is_contacted(tmp_path, server):

@@ -29,7 +29,9 @@ class Circle:
     def zap_for(self, message, sats, **options):
         """Zap, and wait for the answer."""
         self.provider.zap(self.stranger.keys, self.borg.pubkey, sats, **options)
-        return eventually(lambda: [r for r in self.replies(message) if r.content.startswith("re: ")])
+        return eventually(
+            lambda: [r for r in self.replies(message) if r.content.startswith("re: ")], pause_secs=0.1
+        )
 
 
 @contextmanager
