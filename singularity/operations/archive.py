@@ -1,11 +1,12 @@
-"""The backup file: a zip of plain files, and a manifest with each one's size and SHA-256.
+"""The backup file: a zip of plain files and a manifest. Its comment is the SHA-256 of all that precedes it.
 
-An archive is not trusted. Only what its manifest lists is read, only as plain files, and only into the
-folders of a home.
+An archive is not trusted. Whatever it holds is written only as plain files, and only into the folders of
+a home.
 """
 
 import hashlib
 import os
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -22,93 +23,87 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 DATABASE = ".singularity/singularity.db"
 SETTINGS = "etc/singularity.toml"
-FOLDERS = (".singularity", ".data/wiki", ".data/runway", "heartbeat.d", "etc")
 
-_NEEDED = (DATABASE, "etc/supervisord.conf")
-_MAX_MANIFEST_BYTES = 64 * 2**20
+_FOLDERS = (".singularity/", ".data/wiki/", ".data/runway/", "heartbeat.d/", "etc/")
+_NEEDED = {DATABASE, "etc/supervisord.conf"}
+_CHECKSUM_BYTES = 64
 _CHUNK_BYTES = 2**20
 # All that `zipfile` raises for bytes that make no sense. RuntimeError is for a flag such as "encrypted".
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError)
 
 
-class Member(msgspec.Struct, frozen=True):
-    size_bytes: Annotated[int, msgspec.Meta(ge=0)]
-    sha256: str
-    executable: bool
-
-
-class Manifest(msgspec.Struct, kw_only=True):
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     taken_at: Annotated[float, msgspec.Meta(ge=0, le=10**11)]
     npub: str
     has_wallet: bool
     variables: list[str]  # the settings that came from the environment, by name: they are not in here
-    files: dict[str, Member] = {}
 
 
 def write_archive(path: Path, manifest: Manifest, sources: Mapping[str, Path]) -> None:
     path.touch(0o600, exist_ok=False)
-    with path.open("wb") as file:
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name, source in sources.items():
-                try:
-                    reader = source.open("rb")
-                except FileNotFoundError:
-                    if name.startswith(".data/"):
-                        continue  # the living being has just moved this page
+    with zipfile.ZipFile(
+        path, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+    ) as archive:
+        archive.comment = b"0" * _CHECKSUM_BYTES
+        archive.writestr(MANIFEST, msgspec.json.encode(manifest))
+        for name, source in sources.items():
+            try:
+                archive.write(source, name)
+            except FileNotFoundError:
+                if not name.startswith(".data/"):  # there, the living being moves pages and drafts
                     raise
-                with reader, archive.open(name, "w", force_zip64=True) as writer:
-                    executable = bool(os.fstat(reader.fileno()).st_mode & 0o100)
-                    manifest.files[name] = Member(*_copy(reader, writer), executable)
-            archive.writestr(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
+    with path.open("r+b") as file:
+        file.write(_checksum(file))
         file.flush()
         os.fsync(file.fileno())
 
 
 class Archive:
-    def __init__(self, path: Path, members: zipfile.ZipFile) -> None:
-        self._path, self._members = path, members
-        with _refusing_damage(path), self._open(MANIFEST) as reader:
-            self.manifest = msgspec.json.decode(reader.read(_MAX_MANIFEST_BYTES), type=Manifest)
-        if self.manifest.format != FORMAT:
-            raise UserError(f"{path} was written by a newer singularity: install that version to restore it")
-
-    @property
-    def size_bytes(self) -> int:
-        return sum(member.size_bytes for member in self.manifest.files.values())
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self._path, self._file = path, file
+        with _refusing_damage(path):
+            self._zip = zipfile.ZipFile(file)
+            with self._open(self._zip.getinfo(MANIFEST)) as reader:
+                self.manifest = msgspec.json.decode(reader.read(_CHUNK_BYTES), type=Manifest)
+        self._members = [member for member in self._zip.infolist() if member.filename != MANIFEST]
+        self.size_bytes = sum(member.file_size for member in self._members)  # no member is read past its own
 
     def verify(self) -> None:
         """Read it all, and write nothing."""
-        files = self.manifest.files
+        names = {member.filename for member in self._members}
         with _refusing_damage(self._path):
-            if sorted(self._members.namelist()) != sorted([MANIFEST, *files]) or not files.keys() >= {
-                *_NEEDED
-            }:
-                raise ValueError("files are missing or added")
-            for name, member in files.items():
-                if not has_place(name) or any(str(folder) in files for folder in Path(name).parents):
+            if _checksum(self._file) != self._file.read():
+                raise ValueError("it does not match its checksum")
+            if self.manifest.format != FORMAT:
+                raise UserError(f"{self._path} was written by a newer singularity: install that version")
+            if len(names) != len(self._members) or not names >= _NEEDED:
+                raise ValueError("files are missing or repeated")
+            for member in self._members:
+                name = member.filename
+                if not has_place(name) or names & set(map(str, Path(name).parents)):
                     raise ValueError(f"{name} has no place in a home")
-                if self._members.getinfo(name).file_size != member.size_bytes:
-                    raise ValueError(f"{name} has the wrong size")
-                with self._open(name) as reader:
-                    if _copy(reader) != (member.size_bytes, member.sha256):
-                        raise ValueError(f"{name} does not match its checksum")
+                with self._open(member) as reader:
+                    while reader.read(_CHUNK_BYTES):
+                        pass  # it checks its CRC at the end
 
     def unpack(self, folder: Path) -> None:
-        for name, member in self.manifest.files.items():
-            path = folder / name
-            for parent in reversed(Path(name).parents):
+        for member in self._members:
+            path, executable = folder / member.filename, member.external_attr >> 16 & 0o100
+            for parent in reversed(Path(member.filename).parents):
                 (folder / parent).mkdir(mode=0o700, exist_ok=True)
-            path.touch(0o700 if member.executable else 0o600, exist_ok=False)
-            with self._open(name) as reader, path.open("wb") as writer:
-                _copy(reader, writer)
-        os.sync()
+            path.touch(0o600 | executable, exist_ok=False)
+            with self._open(member) as reader, path.open("wb") as writer:
+                shutil.copyfileobj(reader, writer)
+                writer.flush()
+                if not member.filename.startswith(".data/"):  # a wiki may have thousands of pages
+                    os.fsync(writer.fileno())
 
-    def _open(self, name: str) -> IO[bytes]:
+    def _open(self, member: zipfile.ZipInfo) -> IO[bytes]:
         # Other methods cannot be read in bounded pieces.
-        if self._members.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ValueError(f"{name} is packed in an unknown way")
-        return self._members.open(name)
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{member.filename} is packed in an unknown way")
+        return self._zip.open(member)
 
 
 @contextmanager
@@ -118,15 +113,13 @@ def open_archive(path: Path) -> Iterator[Archive]:
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     with file:
-        with _refusing_damage(path):
-            members = zipfile.ZipFile(file)
-        yield Archive(path, members)
+        yield Archive(path, file)
 
 
 def has_place(name: str) -> bool:
-    plain = "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
+    plain = not {"", ".", ".."} & set(name.split("/"))
     ours = name.startswith((".singularity/run/", f"{DATABASE}-"))  # a log beside it would change the database
-    return plain and not ours and name.startswith(tuple(f"{folder}/" for folder in FOLDERS))
+    return plain and not ours and name.startswith(_FOLDERS)
 
 
 @contextmanager
@@ -139,11 +132,11 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _copy(reader: IO[bytes], writer: IO[bytes] | None = None) -> tuple[int, str]:
-    size_bytes, digest = 0, hashlib.sha256()
-    while chunk := reader.read(_CHUNK_BYTES):
-        size_bytes += len(chunk)
+def _checksum(file: IO[bytes]) -> bytes:
+    """Leaves the file at the place where the checksum belongs."""
+    left_bytes, digest = file.seek(-_CHECKSUM_BYTES, os.SEEK_END), hashlib.sha256()
+    file.seek(0)
+    while chunk := file.read(min(left_bytes, _CHUNK_BYTES)):
         digest.update(chunk)
-        if writer:
-            writer.write(chunk)
-    return size_bytes, digest.hexdigest()
+        left_bytes -= len(chunk)
+    return digest.hexdigest().encode()

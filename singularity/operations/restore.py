@@ -1,6 +1,7 @@
 """Restoring a being from its backup, into an empty folder."""
 
 import shutil
+import sqlite3
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -58,8 +59,9 @@ def _unpack(archive: Archive, draft: Home) -> Decimal | None:
             if being.born_as:
                 with mirroring(being), being.store.write(durable=True) as tx:
                     life.stop(tx)
-    except DatabaseError as error:
-        raise UserError(f"the backup's database cannot be used ({error.orig}): use another backup") from None
+    except (DatabaseError, sqlite3.Error) as error:
+        cause = getattr(error, "orig", error)
+        raise UserError(f"the backup's database cannot be used ({cause}): use another backup") from None
     link_commands(draft)
     return balance_usd
 
