@@ -62,10 +62,16 @@ def _task(mind: Mind, item: InboxItem, terms: Terms) -> Task:
         terms.policy,
         prompt("must_reply" if must_reply else "reply"),
         message.content,
-        earlier,
+        [*_examples(being), *earlier] if must_reply else earlier,
         topic=message.content,
         actions=("reply",) if must_reply else ("reply", "react", "skip"),
     )
+
+
+def _examples(being: Being) -> list[Said]:
+    """Left to its instructions, a small model answers in one word, and then repeats that word."""
+    lines = prompt("examples", name=being.settings.name).splitlines()
+    return [Said(line, ours=number % 2 == 1) for number, line in enumerate(lines)]
 
 
 def _speaks_in_public(being: Being) -> bool:

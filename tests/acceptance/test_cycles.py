@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from singularity.inference.embedded import model_running
+from singularity.nostr.keys import Keys
 from singularity.store.schema.core import calls, ledger
 from singularity.system.pulse import read_pulse
 from tests.support.beings import journal_of, life_of, make_being, make_home, mention, outgoing, reopen, rows
@@ -51,14 +52,18 @@ def test_once_with_the_real_model_reports_what_the_ledger_holds(tmp_path):
     assert processes_in(home) == []
 
 
-def test_the_real_model_answers_its_operator_and_a_local_stranger_in_one_call_each(tmp_path):
+def test_the_real_model_answers_in_whole_sentences_and_one_call_each(tmp_path):
     being = make_being(tmp_path, local_model=SMALL_MODEL)
     mention(being, "What is the capital of Japan?", being.chat_keys)
-    mention(being, "What is the capital of Japan?")
+    stranger = Keys.generate()
+    mention(being, "What is the capital of Japan?", stranger)
     with model_running(being.home, being.settings):
         work(being)
-    assert ["Tokyo" in event.content for event in outgoing(being)] == [True, True]
-    assert len(rows(being, calls)) == 2
+        mention(being, "And of France?", stranger, [["e", outgoing(being)[-1].id, "", "reply"]])
+        work(being)
+    for event, city in zip(outgoing(being), ("Tokyo", "Tokyo", "Paris"), strict=True):
+        assert city in event.content and len(event.content.split()) > 3
+    assert len(rows(being, calls)) == 3
 
 
 def test_the_opening_message_and_the_round_limit(tmp_path, model):
