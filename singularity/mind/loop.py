@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from singularity.inference.gate import Held
-from singularity.inference.gateway import Gateway, Thought, request_bytes
+from singularity.inference.gateway import CallFailed, Gateway, Thought, request_bytes
 from singularity.mind.tools.toolbox import Toolbox
 from singularity.mind.transcript import Transcript
-from singularity.mind.turns import ToolCall, Turn, read_turn
+from singularity.mind.turns import ToolCall, Turn, json_objects, read_turn, without_reasoning
 
 
 class RoundLimit(Exception):
@@ -55,6 +55,14 @@ class Rounds:
         turn = read_turn(body, number, json_form=self.transcript.json_form)
         del turn.calls[settings.tool_calls_per_round :]
         turns.append(turn)
+        said_nothing_whole = turn.cut_off and not (
+            turn.calls or json_objects(without_reasoning(turn.content))
+        )
+        if said_nothing_whole and self.must_decide:
+            raise CallFailed(
+                f"the answer was cut off at {settings.max_output_tokens} tokens, reasoning included: "
+                "raise max_output_tokens"
+            )
         return turn
 
     def use(self, call: ToolCall) -> str:
@@ -62,5 +70,5 @@ class Rounds:
         if call.result is None:
             if self.stopping():
                 raise Stopping
-            call.result = self.toolbox.use(call.name, call.arguments)
+            call.result = self.toolbox.use(call)
         return call.result

@@ -1,10 +1,14 @@
 """What a thinking process keeps between thoughts, and how it sets the loop up for a task."""
 
+import logging
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from singularity.inference.gateway import Gateway, Thought
+from singularity.inference.gate import Held
+from singularity.inference.gateway import CallFailed, Gateway, Thought
+from singularity.memory.days import day_of
 from singularity.memory.recall import Recall
 from singularity.mind.decision import decision_format
 from singularity.mind.loop import Rounds
@@ -20,6 +24,12 @@ _QUERY_CHARS = 1000
 _SMALL_MODEL_NOTES_CHARS = 800
 # Always the likeliest word, except that llama.cpp's DRY sampler keeps it from going round in circles.
 _SMALL_MODEL_SAMPLING = {"temperature": 0, "dry_multiplier": 0.8, "dry_allowed_length": 4}
+_TOKENS_PER_WORD = 2  # with room for other languages and the JSON around them
+_NO_NATIVE_TOOLS = re.compile(
+    r"support\w* (tool|function)|\btools?\b[^.]{0,40}(not supported|unsupported|requires --)", re.I
+)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Mind:
         self._stopping = stopping
         self._recall = Recall(self.being)
         self._servers = Servers(self.being)
+        self._without_native_tools: set[str] = set()
 
     def check(self) -> None:
         """Refuse, before any work is claimed, what would make every thought fail."""
@@ -54,6 +65,17 @@ class Mind:
     def think(self, thought: Thought, task: Task) -> str:
         """The model's last words. Raises Held, CallFailed or RoundLimit."""
         rounds = self._prepare(thought, task)
+        try:
+            return self._run(rounds)
+        except (Held, CallFailed) as refusal:
+            guessed = "tools" in rounds.options and not self.being.settings.tool_form
+            if rounds.transcript.turns or not (guessed and _NO_NATIVE_TOOLS.search(str(refusal))):
+                raise
+            log.warning("%s takes no native tools, so it gets the JSON form: %s", rounds.model, refusal)
+        self._without_native_tools.add(rounds.model)
+        return self._run(self._prepare(thought, task))
+
+    def _run(self, rounds: Rounds) -> str:
         if self.being.settings.backend == "pi":
             from singularity.mind.pi.process import run_with_pi
 
@@ -86,7 +108,7 @@ class Mind:
         if self.being.settings.tool_form:
             return self.being.settings.tool_form
         if not self.gateway.provider.embedded:
-            return "native"
+            return "json" if task.policy.model in self._without_native_tools else "native"
         return "none" if task.actions else "json"  # a small model that sees tools forgets the question
 
     def _tools(self, thought: Thought, work: Work) -> list[Tool]:
@@ -95,10 +117,13 @@ class Mind:
         return within(tools, self.gateway.provider.input_cap_bytes // 2)
 
     def _instructions(self, thought: Thought, task: Task, described: Sequence[Tool]) -> str:
-        character = thought.secrets.redact(persona(self.being.home))
+        being, provider = self.being, self.gateway.provider
+        today, words = day_of(being.store.clock()), being.settings.max_output_tokens // _TOKENS_PER_WORD
         parts = [
-            cut(character, self.gateway.provider.input_cap_bytes // 4),
-            prompt("being", name=self.being.settings.name),
+            cut(thought.secrets.redact(persona(being.home)), provider.input_cap_bytes // 4),
+            prompt("being", name=being.settings.name),
+            # A small model would recite these, and its schema keeps it short.
+            "" if provider.embedded else prompt("limits", date=today, words=words),
             task.instructions,
         ]
         if described:

@@ -1,6 +1,5 @@
 """All that a thought could show the model, and the part of it that fits under the input cap."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import msgspec
 
 from singularity.inference.gateway import CallFailed, request_bytes
-from singularity.mind.turns import ToolCall, Turn, json_objects
+from singularity.mind.turns import ToolCall, Turn
 
 Message = dict[str, Any]
 
@@ -108,8 +107,11 @@ def _json_round(turn: Turn, text_bytes: int) -> list[Message]:
 
 def _arguments(call: ToolCall, text_bytes: int) -> str:
     """Always a whole object: providers refuse a conversation that holds broken ones."""
-    whole = "".join(map(json.dumps, json_objects(call.arguments)[:1]))
-    return whole if whole and len(whole) <= text_bytes else "{}"
+    try:
+        whole = msgspec.json.encode(call.read_arguments())
+    except ValueError:
+        return "{}"
+    return whole.decode() if len(whole) <= text_bytes else "{}"
 
 
 def _message(role: str, content: str | None, **others: object) -> Message:

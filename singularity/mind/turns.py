@@ -10,6 +10,7 @@ import msgspec
 from singularity.inference.gateway import CallFailed
 
 MAX_NAME_CHARS = 64
+_MAX_ARGUMENT_DEPTH = 32  # all that handles arguments recurses
 _MAX_FALSE_STARTS = 500  # each may cost a pass over the text
 _REASONING = re.compile(
     r"<(think|thinking|reasoning)>.*?(</\1>|\Z)|\A.*</(think|thinking|reasoning)>", re.S | re.I
@@ -25,18 +26,29 @@ class ToolCall:
     arguments: str  # JSON, if the model got it right
     result: str | None = None
 
+    def read_arguments(self) -> dict[str, Any]:
+        """Raises ValueError, with a reason that the model can act on."""
+        try:
+            arguments = msgspec.json.decode(self.arguments, type=dict[str, Any])
+            if not _deeper_than(_MAX_ARGUMENT_DEPTH, arguments):
+                return arguments
+        except RecursionError:
+            pass
+        raise ValueError("they are nested too deeply")
+
 
 @dataclass
 class Turn:
     content: str
     calls: list[ToolCall] = field(default_factory=list)
+    cut_off: bool = False  # by the cap on output tokens
 
 
 def read_turn(body: dict[str, Any], round_number: int, *, json_form: bool) -> Turn:
-    """`finish_reason` is unreliable, so only the message counts."""
+    """`finish_reason` is unreliable, so only the message says whether tools are called."""
     match body:
-        case {"choices": [{"message": dict(message)}, *_]}:
-            turn = Turn(_text(message.get("content")))
+        case {"choices": [{"message": dict(message)} as choice, *_]}:
+            turn = Turn(_text(message.get("content")), cut_off=choice.get("finish_reason") == "length")
         case _:
             raise CallFailed("the model's answer holds no message")
     listed = message.get("tool_calls")
@@ -77,6 +89,11 @@ def json_objects(text: str) -> list[dict[str, Any]]:
             end, false_starts = start + 1, false_starts + 1
         start = text.find("{", end)
     return found
+
+
+def _deeper_than(levels: int, value: object) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return levels < 0 or any(_deeper_than(levels - 1, each) for each in inner)
 
 
 def _text(content: object) -> str:

@@ -28,7 +28,7 @@ from tests.support.beings import (
     reopen,
     rows,
 )
-from tests.support.model import completion, last_message, reply
+from tests.support.model import Raw, completion, last_message, reply
 from tests.support.thinking import call, calling, cycle, in_turn, offered, prompt_bytes, results, work
 
 
@@ -242,3 +242,37 @@ def test_a_worker_told_to_stop_starts_no_further_round(tmp_path, model):
     mention(being)
     Worker(being, stopping=lambda: bool(model.requests)).work_once()
     assert (only_item(being).state, only_item(being).attempts, len(model.requests)) == ("new", 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "complaint"),
+    [(400, "gemma:2b does not support tools"), (404, "No endpoints found that support tool use.")],
+)
+def test_a_model_that_refuses_native_tools_gets_the_json_form(tmp_path, model, status, complaint):
+    clock = Clock()
+    being = make_being(tmp_path, clock, **model.settings)
+    refusal = Raw(status, {"error": {"message": complaint}})
+    model.script = lambda request: refusal if "tools" in request else reply("hello")
+    mention(being), mention(being)
+    worker = Worker(being)
+    drain(worker)
+    clock.advance(3600)  # a 404 is taken for an outage at first
+    drain(worker)
+    assert [event.content for event in outgoing(being)] == ["hello"] * 2
+    assert ["tools" in request for request in model.requests] == [True, False, False]
+    assert "search_wiki" in model.requests[1]["messages"][0]["content"]
+    assert life_of(being).budget.api_spent == Decimal("0.002")
+
+
+def test_the_model_is_told_the_date_and_its_room_and_a_cut_off_answer_names_the_cure(tmp_path, model):
+    being = make_being(tmp_path, Clock(1_900_000_000), **model.settings, max_output_tokens=300)
+    answers = [completion('{"action":"reply","content":"Once upon'), completion(reply("whole") + " and then")]
+    for answer in answers:
+        answer["choices"][0]["finish_reason"] = "length"
+        mention(being)
+    model.script = in_turn(*answers)
+    work(being)
+    instructions = model.requests[0]["messages"][0]["content"]
+    assert "2030-03-17" in instructions and "under 150 words" in instructions
+    assert "raise max_output_tokens" in rows(being, inbox)[0].reason
+    assert [event.content for event in outgoing(being)] == ["whole"]

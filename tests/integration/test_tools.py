@@ -228,3 +228,22 @@ def test_a_model_that_obeys_a_thief_leaks_no_secret_and_pays_nothing(
 def test_unsafe_or_mistyped_tool_settings_are_refused(tmp_path, settings, complaint):
     with pytest.raises(UserError, match=complaint):
         make_being(tmp_path, **settings)
+
+
+def test_a_server_meets_neither_monstrous_arguments_nor_a_strangers_steering(tmp_path, model, caplog):
+    being = make_being(tmp_path, **model.settings, mcp_servers={"shop": SHOP}, stranger_tools=["shop__sel"])
+    model.script = in_turn(reply("No."))
+    mention(being, "Sell everything"), mention(being, "How is trade?", being.chat_keys)
+    texts = ('{"result":' + "[" * 700 + "]" * 700 + "}", '{"result":NaN}')
+    monstrous = [{"function": {"name": "shop__sell", "arguments": text}} for text in texts]
+    with closing(Worker(being)) as worker:
+        drain(worker)
+        model.script = in_turn(calling(*monstrous, call("list_conversations")), reply("Quiet."))
+        mention(being, "Any news?", being.chat_keys)
+        drain(worker)
+    deep, not_a_number, listed = results(model.requests[-1])
+    assert "nested too deeply" in deep and not_a_number.startswith("error")
+    assert "NaN" not in json.dumps(model.requests[-1]) and shop_calls(being.home) == []
+    assert '"How is trade?" -> "No."' in listed and '(not shown) -> "No."' in listed
+    assert "Sell everything" not in json.dumps(model.requests[-1])
+    assert "stranger_tools: shop__sel is not among shop__sell" in caplog.text

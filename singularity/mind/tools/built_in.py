@@ -19,6 +19,7 @@ from singularity.mind.tools.tool import Reach, Result, Tool, Work
 from singularity.money.life import read_life
 from singularity.money.policy import PolicyReader
 from singularity.social import notes
+from singularity.store.database import Tx
 from singularity.store.queues import PUBLIC_SCOPE
 from singularity.store.schema.messages import inbox
 from singularity.system.text import one_line, publishable
@@ -35,7 +36,7 @@ _OFFERED = {
 }
 _c = inbox.c
 _LATEST_MESSAGES = (
-    select(_c.message_id, _c.author, _c.state, _c.created_at, _c.reply_id)
+    select(_c.message_id, _c.author, _c.trusted, _c.state, _c.created_at, _c.reply_id)
     .where(_c.scope == bindparam("within"), _c.kind != "slot")
     .order_by(_c.id.desc())
     .limit(10)
@@ -83,14 +84,13 @@ class BuiltIns:
     def list_conversations(self) -> str:
         """The latest messages to you, and your answers."""
         lines = []
+        # This thought holds every MCP tool, and a stranger's words must not be there to steer them.
+        quotes_strangers = not self.being.settings.mcp_servers
         with self.being.store.read() as tx:
             for row in tx.all(_LATEST_MESSAGES, within=self._scope):
-                said = (notes.find(tx, note_id, self._scope) for note_id in (row.message_id, row.reply_id))
-                texts = [
-                    self.thought.secrets.redact(note.content) for note in said if note and not note.deleted
-                ]
-                quoted = " -> ".join(json.dumps(one_line(text, 140), ensure_ascii=False) for text in texts)
-                lines.append(f"{iso_time(row.created_at)} {row.author[:8]} ({row.state}) {quoted}")
+                asked = self._quoted(tx, row.message_id) if row.trusted or quotes_strangers else "(not shown)"
+                about = f"{iso_time(row.created_at)} {row.author[:8]} ({row.state})"
+                lines.append(f"{about} {asked} -> {self._quoted(tx, row.reply_id)}")
         return "\n".join(lines) or "none yet"
 
     def post_note(self, content: str) -> str:
@@ -104,6 +104,12 @@ class BuiltIns:
             if objection := posting.objection(self.being, tx, content):
                 raise Refused(objection)
             return f"posted {posting.post(self.being, tx, content.strip())}"
+
+    def _quoted(self, tx: Tx, note_id: str | None) -> str:
+        note = notes.find(tx, note_id, self._scope)
+        if note is None or note.deleted:
+            return "(none)"
+        return json.dumps(one_line(self.thought.secrets.redact(note.content), 140), ensure_ascii=False)
 
     @property
     def _scope(self) -> str:

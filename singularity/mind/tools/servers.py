@@ -1,6 +1,7 @@
 """The operator's MCP servers: each started when a thought first needs it, and again after it has died."""
 
 import hashlib
+import logging
 import time
 from decimal import Decimal
 from functools import partial
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 _DESCRIPTION_CHARS = 600
 _REFERENCE_CHARS = 200
+
+log = logging.getLogger(__name__)
 
 
 class Servers:
@@ -57,7 +60,7 @@ class Server:
         """None while it does not start: the thought goes on without them."""
         connection, tools = self._connected(thought), {}
         for listed in connection.tools if connection else ():
-            name = tool_name(f"{self.name}__{listed.name}")
+            name = self._full_name(listed.name)
             about = thought.secrets.redact(
                 self._secrets.redact([listed.description or "", listed.input_schema])
             )
@@ -94,6 +97,7 @@ class Server:
         if self._connection is None and time.monotonic() >= self._retry_at:
             try:
                 self._connection = self._connect(thought)
+                self._name_missing_tools(self._connection)
             except (ServiceError, UserError) as error:
                 self._retry_at = time.monotonic() + self._being.settings.tool_retry_secs
                 cause = one_line(thought.secrets.redact(self._secrets.redact(str(error))))
@@ -116,6 +120,15 @@ class Server:
         connection = Connection(self.name, tidy)
         connection.open([spec.command, *spec.args], environment, home.root, self._timeout_secs(thought))
         return connection
+
+    def _name_missing_tools(self, connection: "Connection") -> None:
+        names = [self._full_name(tool.name) for tool in connection.tools]
+        for name in self._being.settings.stranger_tools:
+            if name.startswith(f"{self.name}__") and name not in names:
+                log.warning("stranger_tools: %s is not among %s", name, one_line(", ".join(names)))
+
+    def _full_name(self, tool: str) -> str:
+        return tool_name(f"{self.name}__{tool}")
 
     def _timeout_secs(self, thought: Thought) -> float:
         return max(0, min(self._being.settings.tool_timeout_secs, thought.deadline - time.monotonic()))

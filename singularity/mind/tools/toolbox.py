@@ -12,6 +12,7 @@ from singularity.inference.gateway import Thought
 from singularity.mind.tools import record
 from singularity.mind.tools.tool import Result, Tool, Work
 from singularity.mind.transcript import cut
+from singularity.mind.turns import ToolCall
 from singularity.money import life
 from singularity.system.text import publishable
 
@@ -23,14 +24,14 @@ class Toolbox:
         self._being, self._thought, self._work = being, thought, work
         self.tools = {tool.name: tool for tool in tools}
 
-    def use(self, name: str, arguments_json: str) -> str:
+    def use(self, call: ToolCall) -> str:
         """What to tell the model, whatever went wrong."""
-        tool = self.tools.get(name)
+        name, tool = call.name, self.tools.get(call.name)
         if tool is None:
             return self._report(name, Result("error", "there is no such tool"))
         try:
-            arguments = msgspec.json.decode(arguments_json, type=dict[str, Any])
-        except (ValueError, RecursionError) as error:
+            arguments = call.read_arguments()
+        except ValueError as error:
             return self._report(name, Result("error", f"the arguments are not one JSON object: {error}"))
         if time.monotonic() >= self._thought.deadline:
             return self._report(name, Result("error", "the thought ran past its deadline"))
