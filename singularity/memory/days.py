@@ -18,6 +18,7 @@ from singularity.memory.scopes import (
     JOURNAL_FOLDER,
     OPERATOR_AREA,
     PUBLIC,
+    PUBLIC_AREA,
     area_of,
     areas_on_disk,
     is_linked,
@@ -31,6 +32,7 @@ from singularity.system.locks import locked
 DAY_SECS = 86400
 WRITTEN_FACT = "day files written up to"
 
+_ARCHIVED_FACT = "day files archived before"
 _BATCH_ENTRIES = 500
 _TAIL_BYTES = 32_768
 _DAY_FILE = re.compile(r"\d{4}-\d\d-\d\d\.md")
@@ -74,12 +76,18 @@ def archive(being: Being) -> int:
     """Returns how many day files were moved."""
     wiki_dir, moved = being.home.wiki_dir, 0
     oldest = f"{day_of(max(0, being.store.clock() - being.settings.journal_archive_days * DAY_SECS))}.md"
+    with being.store.read() as tx:
+        new_day = facts.get(tx, _ARCHIVED_FACT, str) != oldest
     with locked(being.home.run_dir / "days.lock", wait_secs=30):
-        for area in (OPERATOR_AREA, *areas_on_disk(wiki_dir)):
+        # A year brings thousands of conversations, so their folders are visited only once a day.
+        for area in (OPERATOR_AREA, *areas_on_disk(wiki_dir)) if new_day else (PUBLIC_AREA,):
             for file in list((wiki_dir / area / JOURNAL_FOLDER).glob("*.md")):
                 if _DAY_FILE.fullmatch(file.name) and file.name < oldest:
                     _move(file, file.with_name("archive"))
                     moved += 1
+    if new_day:
+        with being.store.write() as tx:
+            facts.put(tx, _ARCHIVED_FACT, oldest)
     return moved
 
 

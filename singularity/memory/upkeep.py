@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 def catch_up(being: Being) -> None:
     """Calls no model. Trouble with a file is logged, as a thought can do without it."""
-    for chore in (days.write_new_entries, pages.sync, index.rebuild):
+    for chore in (days.write_new_entries, days.archive, pages.sync, index.rebuild):
         try:
             chore(being)
         except (OSError, UserError) as error:

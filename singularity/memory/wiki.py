@@ -21,7 +21,8 @@ from singularity.system.text import one_line, publishable
 _LISTED_PAGES = 200
 _NAME_BYTES = 200
 _PART = r"\w(?:[\w .,'()+-]*[\w)+])?"
-_NAME = re.compile(f"{_PART}(?:/{_PART}){{0,3}}")
+# No folder is named like a page, or it could take the place of the index or of a day's learnings.
+_NAME = re.compile(rf"(?!.*\.(?i:md|markdown)(?:\.bak)?/){_PART}(?:/{_PART}){{0,3}}")
 
 _c = pages_table.c
 _PATH = (

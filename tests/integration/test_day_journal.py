@@ -133,7 +133,7 @@ def test_private_entries_go_to_their_own_folder_and_a_flood_gets_none(being, tod
     assert recalled(being, "", BOB, with_money=True) == ""
 
 
-def test_day_files_older_than_a_week_are_archived_and_none_is_overwritten(being):
+def test_day_files_older_than_a_week_are_archived_and_none_is_overwritten(being, clock):
     private = f"{area_of(ALICE)}/journal"
     for path in ("2031-03-13.md", "2031-03-12.md", "archive/2031-03-12.md", "1 idea.md"):
         put(being, f"journal/{path}", path)
@@ -147,6 +147,10 @@ def test_day_files_older_than_a_week_are_archived_and_none_is_overwritten(being)
         "journal/archive/2031-03-12.2.md": "2031-03-12.md",
         f"{private}/archive/2031-01-01.md": "private",
     }
+    late = put(being, f"{private}/2031-01-02.md", "private")
+    assert days.archive(being) == 0  # conversations' folders are visited once a day
+    clock.advance(days.DAY_SECS)
+    assert (days.archive(being), late.exists()) == (2, False)
 
 
 def test_only_public_conversation_is_news_and_only_once(being):

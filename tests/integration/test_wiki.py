@@ -143,6 +143,7 @@ def test_the_model_reaches_nothing_outside_its_part_of_the_wiki(being, wiki, tmp
         ".git/config",
     ]
     names += ["journal/2027-01-01", "Journal/x", "private/x", "a/private/x", "buzz/x", "a//b", "~/x"]
+    names += ["index.md/x", "learnings/2027-01-01.MD/x", "x.md.bak/x"]
     for scope, name in [(s, n) for s in (PUBLIC, ALICE) for n in names] + [
         (PUBLIC, "door/x"),
         (PUBLIC, "leak"),
@@ -171,7 +172,7 @@ def test_sizes_and_counts_are_limited(being, wiki):
 
 
 def test_a_clash_with_a_folder_is_refused_without_naming_a_path(being, wiki):
-    wiki.write(PUBLIC, "a.md/b", "text")
+    put(being, "a.md/b.md", "text")
     with pytest.raises(Refused) as refusal:
         wiki.write(PUBLIC, "a", "text")
     assert str(being.home.root) not in str(refusal.value)
