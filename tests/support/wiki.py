@@ -31,13 +31,14 @@ def snapshot(folder):
 
 def run_steps(home):
     """The two wiki steps, as the heartbeat runs them. Returns their output."""
+    return "".join(run_script(home, script) for script in sorted((home.steps_dir / "wiki").iterdir()))
+
+
+def run_script(home, script):
     environment = scrubbed_environment() | home.variables
-    output = ""
-    for script in sorted((home.steps_dir / "wiki").iterdir()):
-        done = subprocess.run([script], cwd=home.root, env=environment, capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
-        output += done.stdout
-    return output
+    done = subprocess.run([script], cwd=home.root, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+    return done.stdout
 
 
 def run_until_resting(home):
