@@ -46,8 +46,7 @@ def backup(file: Annotated[Path, typer.Argument(help="A zip file. An earlier bac
 
     with open_being(create=True) as being:
         snapshot = back_up(being, file.resolve())
-    size = f"{file.stat().st_size / 10**6:.1f} MB"
-    print(f"Backed up {_described(snapshot)} to {file} ({size}).")
+    print(f"Backed up {_described(snapshot)} to {file} ({file.stat().st_size / 1000:,.0f} kB).")
     _name_variables(snapshot)
 
 

@@ -37,7 +37,7 @@ def _option(metavar: str, meaning: str) -> Any:
 
 
 def init(
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: the current home.")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="Default: the current home.")] = None,
     public: Annotated[
         bool, typer.Option("--public", help="Set it up to go live, by questions or by the flags below.")
     ] = False,

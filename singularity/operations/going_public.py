@@ -17,6 +17,7 @@ from singularity.settings.editing import with_values
 from singularity.settings.load import load_settings, read_setting, values_in_file, values_in_variables
 from singularity.system.errors import UserError
 from singularity.system.files import read_operator_file, write_atomically
+from singularity.system.text import printable
 
 PUBLIC_RELAYS = (
     "wss://nos.lol",
@@ -67,7 +68,7 @@ class Plan:
             raise UserError(f"{place}: the being in {self.home.root} is born, so it is too late for that")
         if key in _SECRET_FILES:
             return self._keep_secret(key, _checked_secret(key, typed, place), place)
-        if not (typed.strip().isprintable() and typed.strip(", ")):
+        if not typed.strip(", ") or "\n" in typed.strip() or printable(typed.strip()) != typed.strip():
             raise UserError(f"{place}: expected one line of text")
         self.values[key] = read_setting(key, typed, self.home, place)
         return None

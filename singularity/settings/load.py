@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import tomllib
+import zlib
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -65,6 +66,11 @@ def read_setting(key: str, raw: Any, home: Home, place: str) -> Any:
         raise UserError(f"{place}: {one_line(str(error))}") from None
 
 
+def settings_digest(home: Home) -> int:
+    """Changes when the file does."""
+    return zlib.crc32(home.settings_file.read_bytes()) if home.settings_file.exists() else 0
+
+
 def setting_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name.startswith(PREFIX)}
 
@@ -76,7 +82,8 @@ def _read_table(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_operator_file(path), parse_float=Decimal)
     except tomllib.TOMLDecodeError as error:
         raise UserError(
-            f'{path}: {error}; write key = "text" in straight quotes, key = 1.5 or key = true, each key once'
+            f'{path}: {error}; write key = "text", key = 1.5 or key = true, each key once, '
+            "with straight quotes and plain spaces"
         ) from None
 
 

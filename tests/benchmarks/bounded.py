@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -35,7 +36,7 @@ OWN_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 MAX_WAL_BYTES = 64 * 2**20
 MAX_LOG_BYTES = 4 * 11 * 2**20  # four files of 10 MB, each rotated after a write
 QUICK_RECOVERY = {"restart_cap_secs": 1, "probe_cap_secs": 1}
-BATCH = 250
+BATCH = 500
 
 
 def count(borg, table, *conditions):
@@ -77,28 +78,28 @@ def watched(borg, figures):
             dashboard.terminate()
 
 
-def flood(borg, person, events, backup, figures):
-    authors = [Keys.generate() for _ in range(max(events // 100, 1))]
-
-    def send():
-        for start in range(0, events, BATCH):
+def send(borg, relay_url, events):
+    authors, tags = [Keys.generate() for _ in range(max(events // 100, 1))], [["p", borg.pubkey]]
+    for start in range(0, events, BATCH):
+        # The relay drops a connection that sends thousands of events, or is slow to read them.
+        with Client(relay_url) as crowd:
             numbers = range(start, min(start + BATCH, events))
-            tags = [["p", borg.pubkey]]
-            person.publish(
-                *(person.compose(f"hi {n}", tags, author=authors[n % len(authors)]) for n in numbers)
+            crowd.publish(
+                *(crowd.compose(f"hi {n}", tags, author=authors[n % len(authors)]) for n in numbers)
             )
-            eventually(lambda start=start: count(borg, ingress) >= start, 300)  # the relay drops slow readers
+        eventually(lambda start=start: count(borg, ingress) >= start, 300, 0.1)
 
-    sender, began = threading.Thread(target=send, daemon=True), time.monotonic()
-    sender.start()
-    while True:
-        backup_began = time.monotonic()
-        borg.singularity("backup", backup)
-        figures["backups"] += 1
-        figures["last_backup_secs"] = round(time.monotonic() - backup_began, 1)
-        sender.join(10)
-        if not sender.is_alive():
-            break
+
+def flood(borg, relay_url, events, backup, figures):
+    began = time.monotonic()
+    with ThreadPoolExecutor() as threads:
+        sending = threads.submit(send, borg, relay_url, events)
+        while not figures["backups"] or wait([sending], 10).not_done:
+            backup_began = time.monotonic()
+            borg.singularity("backup", backup)
+            figures["backups"] += 1
+            figures["last_backup_secs"] = round(time.monotonic() - backup_began, 1)
+        sending.result()
     eventually(lambda: count(borg, ingress) >= events, 300)
     figures["flood_secs"] = round(time.monotonic() - began, 1)
     eventually(lambda: not count(borg, ingress, ingress.c.state == "received"), 600, 0.2)
@@ -125,14 +126,8 @@ def run_out_of_room(borg, person, model, ballast):
 
     def fails_to_write():
         fill(ballast)  # a checkpoint may have given some back
-        person.publish(
-            *(
-                person.compose(
-                    "x" * 30_000 + str(time.time_ns()), [["p", borg.pubkey]], author=Keys.generate()
-                )
-                for _ in range(20)
-            )
-        )
+        for _ in range(20):
+            person.mention(borg.pubkey, "x" * 30_000, author=Keys.generate())
         return "full" in (borg.home.run_dir / "subscriber.role").read_text()
 
     asked.append(person.mention(borg.pubkey))
@@ -164,7 +159,7 @@ def main(events, folder):
         try:
             with LiveBeing(disk / "home", steps=False, **settings, **QUICK_RECOVERY) as borg:
                 with watched(borg.up(), figures):
-                    flood(borg, person, events, folder / "borg.zip", figures)
+                    flood(borg, relay.url, events, folder / "borg.zip", figures)
                 figures["database_bytes"] = size_bytes(borg.home.database)
                 figures["backup_bytes"] = size_bytes(folder / "borg.zip")
                 figures["resumed_secs"] = run_out_of_room(borg, person, model, disk / "ballast")

@@ -103,6 +103,15 @@ def test_a_restored_wallet_learns_what_the_original_did_since(tmp_path, mint, mo
     fund(open_wallet(copy), mint, 4)  # with stale counters, the mint would refuse its outputs
 
 
+def test_without_a_wallet_the_check_is_waived(tmp_path):
+    being = make_being(tmp_path)
+    with being.store.write() as tx:
+        incidents.report(tx, incidents.RESTORED_WALLET, "its mint is gone for good")
+    assert obstacle(being)
+    check_restored_wallet(being)
+    assert obstacle(being) is None
+
+
 def test_a_being_can_be_backed_up_before_its_birth(tmp_path):
     being = reopen(make_home(tmp_path / "home"))
     assert back_up(being, tmp_path / "borg.zip").balance_usd is None

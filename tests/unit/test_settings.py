@@ -111,6 +111,7 @@ def test_a_path_starts_at_the_home(home, load):
         ('[prices.m]\nname = "a"', "name stands below a .table. heading"),
         ('name = "a"\nName = "b"', "name is set twice"),
         ("name = “borg”", "line 1.*straight quotes"),
+        ('name =\u00a0"borg"', "line 1.*plain spaces"),
         ("revive_on_income = True", "line 1.*key = true"),
         ('revive_on_income = "perhaps"', "revive_on_income.*true or false"),
         ("starting_balance_usd = -1", "starting_balance_usd.*negative"),

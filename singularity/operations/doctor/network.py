@@ -8,11 +8,13 @@ from sqlalchemy import select
 from singularity.being import Being
 from singularity.clients.errors import ServiceError
 from singularity.clients.http import Http
+from singularity.money.provider_credit import is_routstrd
 from singularity.nostr.connection import RelayError
 from singularity.nostr.events import Kind
 from singularity.operations.doctor.findings import RESTART, Check, Finding
 from singularity.social.relays import home_relays, open_pool
 from singularity.store.schema.core import journal
+from singularity.system.addresses import is_loopback
 from singularity.system.pulse import read_pulse
 from singularity.views.display import span
 
@@ -67,7 +69,8 @@ def _skews(being: Being) -> Iterator[tuple[str, float]]:
     """How far we are ahead of the `Date` of services that the being uses anyway."""
     settings = being.settings
     relays = (url.replace("ws", "http", 1) for url in settings.relays[:2])
-    for url in filter(None, (settings.model_url, *relays)):
+    urls = [url for url in (None if is_routstrd(settings) else settings.model_url, *relays) if url]
+    for url in [url for url in urls if not is_loopback(url)] or urls:  # loopback mostly shares our clock
         try:
             reply = Http(url, _DATE_TIMEOUT_SECS).request("HEAD", "")
             yield reply.host, being.store.clock() - parsedate_to_datetime(reply.headers["Date"]).timestamp()

@@ -6,8 +6,8 @@ from contextlib import suppress
 from singularity.being import Being
 from singularity.cashu.notes import CashuError
 from singularity.clients.errors import ServiceError
-from singularity.clients.http import Http
 from singularity.clients.mint import Mint
+from singularity.clients.npubcash import NpubCash
 from singularity.clients.price_feed import fetch_btc_usd
 from singularity.money import income
 from singularity.money.provider_credit import fetch_credit_msat, routstrd_pays
@@ -16,7 +16,6 @@ from singularity.money.wallet.interface import Balance, WalletError
 from singularity.money.wallet.opening import open_wallet
 from singularity.operations.doctor.findings import RESTART, Check, Finding
 from singularity.operations.doctor.model import node_mints
-from singularity.store import incidents
 
 WALLET = Check("wallet")
 _FUND = "fund it with `singularity wallet invoice SATS` or `singularity wallet deposit`"
@@ -77,15 +76,11 @@ def _check_mint(being: Being, url: str) -> Finding:
 
 
 def _check_lightning_provider(being: Being) -> Finding:
-    cure = "payments wait there until it answers; check npubcash_url and the clock"
     try:
-        reply = Http(being.settings.npubcash_url, being.settings.wallet_timeout_secs).request("GET", "/")
+        NpubCash(being.settings.npubcash_url, being.keys, being.settings.wallet_timeout_secs).account()
     except ServiceError as error:
+        cure = "payments wait there until it answers; check npubcash_url and the clock"
         return WALLET.failed(f"npubcash_url: {error}", cure)
-    with being.store.read() as tx:
-        outage = incidents.current(tx, income.OUTAGE)
-    if outage or reply.status >= 500:
-        return WALLET.failed(f"npubcash_url: {outage.reason if outage else f'HTTP {reply.status}'}", cure)
     return WALLET.ok(f"the Lightning address is {income.lightning_address(being)}")
 
 
