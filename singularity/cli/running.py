@@ -1,7 +1,6 @@
 """How every command ends: results on standard output, and a mistake as one line on standard error."""
 
 import logging
-import os
 import signal
 import sys
 from typing import NoReturn
@@ -11,6 +10,7 @@ import typer
 from singularity.clients.errors import ServiceError
 from singularity.system.errors import UserError
 from singularity.system.logs import start_logging
+from singularity.system.startup import begin_program
 from singularity.system.text import one_line
 
 
@@ -25,7 +25,7 @@ def fail(error: object, code: int = 1) -> NoReturn:
 
 
 def run_app(app: typer.Typer) -> None:
-    os.umask(0o077)
+    begin_program()
     start_logging(sys.stderr, logging.WARNING)
     try:
         code = app(standalone_mode=False)

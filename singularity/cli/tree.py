@@ -47,9 +47,13 @@ def down() -> None:
 
 def pause() -> None:
     """Stop thinking. The being goes on listening."""
+    from singularity.being import open_being
     from singularity.money import life
+    from singularity.settings.all import Settings
+    from singularity.views.mirror import mirroring
 
-    with session() as being, being.store.write(durable=True) as tx:
+    # On default settings: a mistake in the file must not keep the operator from stopping the spending.
+    with open_being(settings=Settings()) as being, mirroring(being), being.store.write(durable=True) as tx:
         life.pause(tx)
     print("Paused. Messages wait until `singularity resume`.")
 

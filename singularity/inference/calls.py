@@ -9,7 +9,7 @@ from singularity.money.ledger import Account, Entry, book, read_budget
 from singularity.store import journal
 from singularity.store.database import Tx
 from singularity.store.schema.core import calls, ledger
-from singularity.system.decimals import minus
+from singularity.system.decimals import minus, scaled
 
 _OPEN = insert(calls).returning(calls.c.id)
 _READ = select(calls).where(calls.c.id == bindparam("call"))
@@ -55,7 +55,7 @@ def debit(tx: Tx, call_id: int, charge: Charge) -> Decimal:
     first, estimated = call.state == "sent", charge.cost_usd is None
     if estimated and not first:
         return Decimal(call.cost_usd)
-    cost_usd = call.estimate_usd if charge.cost_usd is None else charge.cost_usd
+    cost_usd = call.estimate_usd if charge.cost_usd is None else scaled(charge.cost_usd)
 
     def enter(account: Account, amount_usd: Decimal, source: str, source_id: str, tokens: int = 0) -> None:
         book(tx, Entry(account, amount_usd, source, source_id, call.model, tokens, estimated, call.prepaid))

@@ -168,7 +168,7 @@ class Gateway:
             return Held(f"the provider is unavailable: {reason}")
         # Work that breaks a healthy provider is the suspect. Later failures are the outage's, and the
         # work stands aside so that the next probe is made with other work.
-        return CallFailed(reason) if outage.failures == 1 else Held(reason, wait_secs + 1)
+        return CallFailed(reason) if outage.failures == 1 else Held(reason, 2 * wait_secs)
 
 
 def request_bytes(part: object) -> int:

@@ -20,7 +20,11 @@ class Secrets:
 
     @classmethod
     def of(cls, being: Being, *others: str | None) -> "Secrets":
-        files = (being.settings.model_key_file, being.settings.embeddings_key_file, being.home.seed_file)
+        settings = being.settings
+        servers_files = (
+            path for server in settings.mcp_servers.values() for path in server.env_files.values()
+        )
+        files = (settings.model_key_file, settings.embeddings_key_file, being.home.seed_file, *servers_files)
         in_files = (read_operator_file(path) for path in files if path and path.exists())
         return cls((being.keys.secret.hex(), being.chat_keys.secret.hex(), *in_files, *filter(None, others)))
 

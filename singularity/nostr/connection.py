@@ -46,6 +46,7 @@ class Dialing:
     auth_tags: Tags = field(default_factory=list)
     max_frame_bytes: int = 512 * 1024
     silence_secs: float = 45
+    pace_secs: float = 0  # the pause after each request, for a relay known to limit their rate
     on_refusal: Callable[[str, str], None] | None = None  # told (url, reason) for each unusable frame
 
 
@@ -62,7 +63,8 @@ class _Request:
 
 def event_bytes(event: Event) -> int:
     """Roughly what an event takes in memory."""
-    return _EVENT_OVERHEAD_BYTES + len(event.content) + sum(80 + len(v) for tag in event.tags for v in tag)
+    values_bytes = sum(80 + len(value) for tag in event.tags for value in tag)
+    return _EVENT_OVERHEAD_BYTES + len(event.content) + 64 * len(event.tags) + values_bytes
 
 
 class Connection:
@@ -98,13 +100,22 @@ class Connection:
         return self._ask(name, _Request(["REQ", name, _checked(wanted)], time.monotonic() + timeout_secs))
 
     def subscribe(self, name: str, wanted: Filter, on_event: Callable[[Event], None]) -> "Future[None]":
-        """Replaces any subscription of that name. The future fails when the subscription is gone."""
+        """Replaces any subscription of that name. The future fails when the subscription is gone, or if the
+        relay never takes it up: many refuse one with no more than a notice."""
         self._take(name)
-        return self._ask(name, _Request(["REQ", name, _checked(wanted)], float("inf"), on_event=on_event))
+        deadline = (
+            time.monotonic() + self._dialing.silence_secs + self._dialing.pace_secs * len(self._requests)
+        )
+        return self._ask(name, _Request(["REQ", name, _checked(wanted)], deadline, on_event=on_event))
 
     def unsubscribe(self, name: str) -> None:
         if self._take(name):
             self._outgoing.put(["CLOSE", name])
+
+    def serves(self, name: str) -> bool:
+        """Whether the relay has taken up this subscription, and not closed it."""
+        request = self._requests.get(name)
+        return request is not None and request.deadline == float("inf")
 
     def lags(self, secs: float) -> bool:
         """Whether the relay has kept us waiting for this long, without a word."""
@@ -154,14 +165,23 @@ class Connection:
                 self._socket.release()
 
     def _send_next(self) -> None:
-        if frame := self._outgoing.get():
-            self._socket.send(msgspec.json.encode(frame))
-        elif not self.closed:
-            self._socket.ping()
+        match self._outgoing.get():
+            case _ if self.closed:
+                pass
+            case None:
+                self._socket.ping()
+            case ["EVENT", event] if event.id not in self._requests:
+                pass  # given up on while it waited for its turn
+            case frame:
+                self._socket.send(msgspec.json.encode(frame))
+                if self._dialing.pace_secs and frame[0] != "CLOSE":
+                    time.sleep(self._dialing.pace_secs)
 
     def tick(self) -> None:
         """Keep time: the pool calls this often, from a thread that no stalled socket can block."""
         now = time.monotonic()
+        if self._handing_over:
+            return  # we are not reading, so no answer can be called late
         with self._mutex:
             overdue = [key for key, request in self._requests.items() if request.deadline < now]
         for key in overdue:
@@ -216,6 +236,7 @@ class Connection:
     def _on_event(self, name: str, event: Event) -> None:
         request = self._requests.get(name)
         if request and request.on_event:
+            request.deadline = float("inf")
             self._handing_over = True  # a full consumer holds us up; the relay is not to blame
             request.on_event(event)
             self._handing_over, self._asked_at = False, None
@@ -227,7 +248,9 @@ class Connection:
 
     def _on_end_of_stored(self, name: str) -> None:
         request = self._requests.get(name)
-        if request and request.frame[0] == "REQ" and not request.on_event and self._take(name):
+        if request and request.on_event:
+            request.deadline = float("inf")
+        elif request and request.frame[0] == "REQ" and self._take(name):
             self._outgoing.put(["CLOSE", name])
             request.future.set_result(request.events)
 

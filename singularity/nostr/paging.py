@@ -11,19 +11,19 @@ _MAX_PAGES = 2000
 Ask = Callable[[Filter], list[Event]]
 
 
-def fetch_since(ask: Ask, wanted: Filter, since: int, on_gap: Callable[[int], None]) -> Iterator[list[Event]]:
+def fetch_since(
+    ask: Ask, wanted: Filter, since: int, until: int, on_gap: Callable[[int], None]
+) -> Iterator[list[Event]]:
     """Pages of new events, newest first. `on_gap` is told of a second that held more than a page.
 
     A short page proves nothing, and relays differ on whether `until` is inclusive. So each page is asked
     for from one second above the oldest event seen, and the bound then steps down until a page is empty.
     """
     seen: dict[tuple[str, str], int] = {}  # by id and signature: a forgery must not hide the real event
-    until: int | None = None
     crowded: list[Event] = []
     for _ in range(_MAX_PAGES):
-        bound = {} if until is None else {"until": until}
-        page = ask({**wanted, "since": since, "limit": PAGE_EVENTS, **bound})
-        page = [event for event in page if since <= event.created_at <= (until or event.created_at)]
+        page = ask({**wanted, "since": since, "until": until, "limit": PAGE_EVENTS})
+        page = [event for event in page if since <= event.created_at <= until]
         fresh = [event for event in page if (event.id, event.sig) not in seen]
         if fresh:
             yield fresh
@@ -40,8 +40,8 @@ def fetch_since(ask: Ask, wanted: Filter, since: int, on_gap: Callable[[int], No
         seen = {key: at for key, at in seen.items() if at <= oldest + 1} | {
             (e.id, e.sig): e.created_at for e in page
         }
-        until = oldest + 1 if until is None else min(oldest + 1, until - 1)
-    on_gap(until or since)
+        until = min(oldest + 1, until - 1)
+    on_gap(until)
 
 
 def _split(
@@ -53,17 +53,11 @@ def _split(
         return on_gap(second)
     known = {(event.id, event.sig) for event in crowded}
     for kind in kinds:
-        for page in fetch_since(
-            lambda f: ask(_within(f, second)), {**wanted, "kinds": [kind]}, second, _ignore
-        ):
+        for page in fetch_since(ask, {**wanted, "kinds": [kind]}, second, second + 1, _ignore):
             if len(page) >= len(crowded):
                 on_gap(second)
             yield [event for event in page if (event.id, event.sig) not in known]
     return None
-
-
-def _within(wanted: Filter, second: int) -> Filter:
-    return {**wanted, "until": min(wanted.get("until", second + 1), second + 1)}
 
 
 def _ignore(_second: int) -> None:

@@ -36,6 +36,11 @@ class Findings:
     answered: set[str] = field(default_factory=set)
     seen_on: dict[str, str] = field(default_factory=dict)  # event id -> a relay that has it
 
+    def extend(self, more: "Findings") -> None:
+        self.events += more.events
+        self.answered |= more.answered
+        self.seen_on |= more.seen_on
+
 
 class Pool:
     def __init__(self, dialing: Callable[[str, bool], Dialing], redial_cap_secs: float) -> None:
@@ -64,6 +69,12 @@ class Pool:
                 Connection(url, dialing), dialing.public_only, line.failures if line else 0
             )
             return self._lines[url].connection
+
+    def forgive(self, url: str) -> None:
+        """The relay is known to be back: dial it at its next use."""
+        with self._mutex:
+            if (line := self._lines.get(url)) and line.connection.closed:
+                del self._lines[url]
 
     def peek(self, url: str) -> Connection | None:
         """The present connection, without dialling."""

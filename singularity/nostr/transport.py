@@ -36,7 +36,7 @@ class RelaySocket:
         options = {"context": _tls()} if url.startswith("wss:") else {}
         self._ws: Any = websocket.WebSocket(skip_utf8_validation=True, sslopt=options)
         self._read_exactly = self._ws.frame_buffer.recv_strict
-        self._ws.frame_buffer.recv_strict = self._read_bounded
+        self._ws.frame_buffer.recv_strict = self._read_bounded  # type: ignore[method-assign,assignment]
 
     def dial(self) -> None:
         # The library follows redirects, which could lead anywhere, and sends loopback to a proxy.
@@ -60,6 +60,8 @@ class RelaySocket:
         self._overflowed = False
         while True:
             frame = self._ws.recv_frame()
+            # Many relays hold a small frame back until the last is acknowledged, which Linux delays by 40 ms.
+            self._ws.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             payload = frame.data.encode() if isinstance(frame.data, str) else frame.data or b""
             if frame.opcode == ABNF.OPCODE_CLOSE:
                 raise ConnectionError("the relay closed the connection")

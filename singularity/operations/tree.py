@@ -1,5 +1,6 @@
 """Starting and stopping the process tree, through supervisord."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from supervisor.xmlrpc import SupervisorTransport
 from singularity.home import Home
 from singularity.operations.layout import link_commands
 from singularity.settings.all import Settings
+from singularity.settings.load import setting_variables, settings_digest
 from singularity.system.children import commands_dir, spawn
 from singularity.system.errors import UserError
 from singularity.system.locks import locked
@@ -26,6 +28,8 @@ _TROUBLE_PATIENCE_SECS = 3  # one stumble at the start is not worth reporting
 _STOP_WAIT_SECS = 40
 _POLL_SECS = 0.05
 _NO_SUPERVISOR = (OSError, HTTPException, Fault)
+
+log = logging.getLogger(__name__)
 
 
 class TreeTrouble(Exception):
@@ -45,10 +49,12 @@ class Tree:
             return None
 
     def up(self, settings: Settings) -> None:
-        """Returns once every process works."""
+        """Returns once every process works, on the settings as they are now."""
         self._prepare()
         with locked(self.home.run_dir / "up.lock", START_WAIT_SECS):
-            if self.supervisor_pid() is None:
+            if supervisor_pid := self.supervisor_pid():
+                self._stop_outdated(supervisor_pid)
+            else:
                 options: dict[str, Any] = {"cwd": self.home.root, "env": self._environment}
                 started = subprocess.run(self._supervisord, capture_output=True, text=True, **options)
                 if started.returncode:
@@ -115,6 +121,24 @@ class Tree:
     def _prepare(self) -> None:
         self.home.make_private_folders()
         link_commands(self.home)
+
+    def _stop_outdated(self, supervisor_pid: int) -> None:
+        import psutil
+
+        inherited = psutil.Process(supervisor_pid).environ()
+        for name, value in setting_variables(self._environment).items():
+            if name not in self.home.variables and inherited.get(name) != value:
+                raise UserError(f"the being is up with another value of {name}: run `singularity down` first")
+        for program in self._ask("getAllProcessInfo"):
+            pulse = read_pulse(self.home.run_dir, program["name"])
+            if (
+                pulse
+                and program["pid"]
+                and pulse.working
+                and pulse.settings_digest != settings_digest(self.home)
+            ):
+                log.warning("the settings have changed: restarting the %s", program["name"])
+                self._ask("stopProcess", f"{program['group']}:{program['name']}")
 
     def _start(self, program: str) -> None:
         try:

@@ -27,6 +27,7 @@ from singularity.views.mirror import mirroring
 HEARTBEAT_LEASE = "heartbeat"
 _GUARD_SLACK_SECS = 10
 _MAX_LINE_BYTES = 2000
+_LINE_PREFIX_BYTES = 50  # about what the time and the step's name add to each line of the log
 _NETWORK_VARIABLES = (
     *(case(f"{name}_proxy") for name in ("http", "https", "no") for case in (str.lower, str.upper)),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
@@ -96,20 +97,23 @@ def _run_step(being: Being, step: StepFile) -> StepResult:
 
 
 def _lines(guard: "subprocess.Popen[bytes]", deadline: float, max_bytes: int) -> Iterator[str]:
-    """The step's output as it comes. Past `max_bytes` it is dropped, so that the step never blocks."""
+    """The step's output as it comes. What is past the limit is dropped, so that the step never blocks."""
     assert guard.stdout
-    pipe, pending, read_bytes = guard.stdout.fileno(), b"", 0
+    pipe, pending, room_bytes, dropped_bytes = guard.stdout.fileno(), b"", max_bytes, 0
     while (left_secs := deadline - time.monotonic()) > 0 and select.select([pipe], [], [], left_secs)[0]:
-        chunk = os.read(pipe, 65536)
+        chunk = os.read(pipe, 4096 if room_bytes > 0 else 2**20)
         if not chunk:
             break
-        *lines, pending = (pending + chunk[: max(max_bytes - read_bytes, 0)]).split(b"\n")
-        read_bytes += len(chunk)
+        if room_bytes <= 0:
+            dropped_bytes += len(chunk)
+            continue
+        *lines, pending = (pending + chunk).split(b"\n")
+        room_bytes -= len(chunk) + len(lines) * _LINE_PREFIX_BYTES
         yield from (line[:_MAX_LINE_BYTES].decode(errors="replace").rstrip() for line in lines)
     if pending:
         yield pending[:_MAX_LINE_BYTES].decode(errors="replace")
-    if read_bytes > max_bytes:
-        yield f"[{read_bytes - max_bytes} more bytes of output were dropped]"
+    if dropped_bytes:
+        yield f"[{dropped_bytes} more bytes of output were dropped]"
 
 
 def _environment(being: Being) -> dict[str, str]:

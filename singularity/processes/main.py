@@ -7,17 +7,19 @@ import os
 import sys
 
 from singularity.home import Home
-from singularity.settings.load import load_settings
+from singularity.settings.load import load_settings, settings_digest
 from singularity.system.errors import UserError
 from singularity.system.logs import start_logging
 from singularity.system.pulse import BORG_ROLES, LOCAL_ROLES
 from singularity.system.role import Role, Timing
+from singularity.system.startup import begin_program
 
 log = logging.getLogger(__name__)
 
 
 def _live(role: Role, home: Home) -> None:
     """Settings are read at every restart of the loop, so that mending the file is enough."""
+    role.pulse.settings_digest = settings_digest(home)
     settings = load_settings(home)
     role.timing = Timing(
         settings.restart_first_secs, settings.restart_cap_secs, settings.grace_secs, settings.frozen_secs
@@ -33,13 +35,15 @@ def _live(role: Role, home: Home) -> None:
     program = importlib.import_module(f"singularity.processes.{role.name}")
     with open_being(home, create=True) as being:
         be_born(being)
-        gc.freeze()  # what is loaded by now stays for good, so collections need not walk it
+        if not gc.get_freeze_count():
+            gc.freeze()  # what is loaded by now stays for good, so collections need not walk it
+        gc.set_threshold(2000)
         program.run(role, being)
     return None
 
 
 def main() -> None:
-    os.umask(0o077)
+    begin_program()
     start_logging()
     name = " ".join(sys.argv[1:])
     try:

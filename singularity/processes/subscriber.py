@@ -37,7 +37,7 @@ class Listeners:
             if url not in self._by_url:
                 self._by_url[url] = Listener(being, self._pool, self._intake, url)
         hearing = {url: listener.hearing for url, listener in self._by_url.items()}
-        if False in hearing.values():
+        if any(listener.troubled for listener in self._by_url.values()):
             self._intake.then(lambda tx: health.review(being, tx))
         buzz_heard = hearing.pop(being.settings.buzz_relay or "", True)
         if (

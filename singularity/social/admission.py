@@ -11,7 +11,6 @@ from singularity.nostr.events import Event, Kind
 from singularity.nostr.threads import place_of
 from singularity.social import mutes, notes, reception
 from singularity.social.authors import read_author
-from singularity.social.speech import NOTICE_TAG
 from singularity.store.database import Tx
 from singularity.store.queues import Priority
 from singularity.store.schema.messages import ingress, tombstones
@@ -36,7 +35,7 @@ def admit(
 ) -> str:
     """Returns the event's ingress state. For a gift wrap, `rumor` is what it holds."""
     message, channel = rumor or event, CHANNELS.get(event.kind, "public")  # type: ignore[call-overload]
-    if message.pubkey == being.pubkey and channel != "zap":
+    if event.pubkey == being.pubkey and channel in ("public", "buzz"):
         return _note_our_own(being, tx, message)
     if _was_seen(tx, channel, event.id, relay):
         return "duplicate"
@@ -81,6 +80,10 @@ def lacks_parent(being: Being, tx: Tx, message: Event) -> bool:
     return notes.find(tx, parent_id, notes.scope_of(message, being.pubkey)) is None
 
 
+def is_known(tx: Tx, channel: str, source_id: str) -> bool:
+    return any(tx.first(statement, source=source_id, on=channel) for statement in (_KNOWN, _BURIED))
+
+
 def _was_seen(tx: Tx, channel: str, source_id: str, relay: str) -> bool:
     known = tx.first(_KNOWN, source=source_id, on=channel)
     if known and relay not in known.seen_on and len(known.seen_on) < _MAX_SIGHTINGS:
@@ -92,7 +95,7 @@ def _note_our_own(being: Being, tx: Tx, event: Event) -> str:
     """Most are echoes. The others were written with our key elsewhere, or before a restore."""
     if event.kind == Kind.MUTE_LIST:
         mutes.adopt_mute_list(being, tx, event)
-    elif event.kind in (*_MESSAGE_KINDS, Kind.REACTION) and NOTICE_TAG not in event.tags:
+    elif event.kind in (*_MESSAGE_KINDS, Kind.REACTION):
         notes.keep(tx, event, being.pubkey)
     return "ignored"
 
@@ -102,6 +105,8 @@ def _judge(being: Being, tx: Tx, message: Event, channel: str) -> tuple[str, str
     if channel == "zap":
         fault = zaps.on_receipt(being, tx, message)
         return ("invalid", fault) if fault else ("pending_settlement", None)
+    if message.pubkey == being.pubkey:
+        return _note_our_own(being, tx, message), "our own copy"
     if message.kind == Kind.DELETION:
         mutes.note_deletion(tx, message)
         return "enriched", "deletion"

@@ -19,7 +19,7 @@ from singularity.system.text import one_line
 MAX_RELAYS = 3  # of an author's own, for one event
 
 _c = authors.c
-_READ = select(_c.fetched_at, _c.name, _c.is_bot, _c.read_relays, _c.private_relays).where(
+_READ = select(_c.fetched_at, _c.name, _c.is_bot, _c.read_relays, _c.private_relays, _c.versions).where(
     _c.pubkey == bindparam("author")
 )
 _WRITE = upsert(authors)
@@ -32,6 +32,7 @@ class Author:
     is_bot: bool = False
     read_relays: list[str] = field(default_factory=list)
     private_relays: list[str] = field(default_factory=list)
+    versions: dict[str, int] = field(default_factory=dict)
 
 
 def read_author(tx: Tx, pubkey: str) -> Author:
@@ -48,7 +49,11 @@ def learn(being: Being, tx: Tx, pubkey: str, events: Sequence[Event]) -> Author:
     known: dict[str, Any] = vars(read_author(tx, pubkey)) | {"fetched_at": tx.now}
 
     def latest(kind: Kind) -> Event | None:
-        return newest(event for event in events if (event.pubkey, event.kind) == (pubkey, kind))
+        found = newest(event for event in events if (event.pubkey, event.kind) == (pubkey, kind))
+        if found is None or found.created_at < known["versions"].get(str(found.kind), 0):
+            return None
+        known["versions"][str(found.kind)] = found.created_at
+        return found
 
     if profile := latest(Kind.PROFILE):
         fields = profile_fields(profile)

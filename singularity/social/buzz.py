@@ -6,7 +6,7 @@ import time
 from singularity.being import Being
 from singularity.nostr.connection import Connection
 from singularity.nostr.events import Filter, Kind, matches, sign
-from singularity.social.watches import QUERY_TIMEOUT_SECS, Watch
+from singularity.social.watches import Watch, fetch
 
 _MAX_CHANNELS = 1000  # the relay allows 1,024 subscriptions
 _ASK_AGAIN_SECS = 3600
@@ -21,7 +21,7 @@ def membership_filter(being: Being) -> Filter:
 
 def member_channels(being: Being, connection: Connection) -> list[str]:
     wanted = {"kinds": [Kind.CHANNEL_MEMBERS], "#p": [being.pubkey], "limit": _MAX_CHANNELS}
-    lists = connection.query(wanted, QUERY_TIMEOUT_SECS).result(QUERY_TIMEOUT_SECS + 5)
+    lists = fetch(being, connection, wanted)
     channels = {
         listing.value("d") or "" for listing in lists if matches(listing, wanted) and listing.is_authentic()
     }
@@ -45,7 +45,7 @@ class Joiner:
         for channel in set(self._being.settings.buzz_channels).difference(joined):
             if time.monotonic() - self._asked_at.get(channel, -_ASK_AGAIN_SECS) >= _ASK_AGAIN_SECS:
                 request = sign(self._being.keys, Kind.JOIN_REQUEST, "", [["h", channel]], time.time())
-                verdict = connection.publish(request, QUERY_TIMEOUT_SECS).result(QUERY_TIMEOUT_SECS + 5)
+                verdict = connection.publish(request, self._being.settings.publish_timeout_secs).result()
                 self._asked_at[channel] = time.monotonic()
                 log.info(
                     "asked to join Buzz channel %s: %s", channel, "granted" if verdict.ok else verdict.message

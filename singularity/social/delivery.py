@@ -21,7 +21,7 @@ class Delivered:
 @dataclass(frozen=True)
 class Undelivered:
     reason: str
-    outage: bool  # every relay was unreachable, silent or rate-limiting
+    outage: bool  # every relay that might take it was unreachable, silent or rate-limiting
     too_old: bool  # refused for its date, and known to be on none of the relays
 
 
@@ -102,11 +102,12 @@ class Flight:
             why = verdicts[url].message if url in verdicts else self._offers[url].exception()
             return f"{url}: {why or 'refused'}"
 
+        # A relay that refuses us for good says nothing of the others, and those are what we wait for.
+        hopes = self.worth_retrying() or []
+        out = (verdicts[url].rate_limited if url in verdicts else url not in lacking for url in hopes)
         return Undelivered(
             reason="; ".join(map(account, self._offers)) or "it has no relay to go to",
-            outage=all(verdict.rate_limited for verdict in verdicts.values())
-            and not lacking
-            and bool(self._offers),
+            outage=bool(hopes) and all(out),
             too_old=any(verdict.too_old for verdict in verdicts.values()) and lacking == set(self._offers),
         )
 

@@ -13,6 +13,7 @@ from singularity.social import health, notes
 from singularity.social.delivery import Delivered, Flight, Undelivered
 from singularity.social.relays import home_relays
 from singularity.social.spread import Spread
+from singularity.store import incidents
 from singularity.store.database import Tx, insert_new
 from singularity.store.leases import LeaseLost
 from singularity.store.queues import OutboxItem
@@ -30,6 +31,7 @@ class Dispatcher:
     def __init__(self, being: Being, pool: Pool, on_progress: Callable[[], None]) -> None:
         self._being, self._pool, self._on_progress = being, pool, on_progress
         self._flights: list[tuple[OutboxItem, Flight]] = []
+        self._recovered_at: dict[str, float | None] = {}
         self.spread = Spread(being, pool)
 
     @property
@@ -41,6 +43,7 @@ class Dispatcher:
         with being.store.read() as tx:
             if len(self._flights) >= _MAX_IN_FLIGHT or not being.outbox.has_due(tx):
                 return
+            self._redial_recovered_relays(tx)
         with being.store.write() as tx:
             while len(self._flights) + len(items) < _MAX_IN_FLIGHT and (item := being.outbox.claim(tx)):
                 items.append(item)
@@ -65,6 +68,15 @@ class Dispatcher:
                 except LeaseLost as error:
                     log.warning("%s", error)
         self._flights = [(item, flight) for item, flight, outcome in outcomes if not outcome]
+
+    def _redial_recovered_relays(self, tx: Tx) -> None:
+        """Once the subscriber hears a relay again, we need not sit out our own wait."""
+        for url in health.all_relays(self._being):
+            if (connection := self._pool.peek(url)) and connection.closed:
+                recovered_at = incidents.last_closed_at(tx, health.relay_subject(url))
+                if recovered_at != self._recovered_at.get(url):
+                    self._recovered_at[url] = recovered_at
+                    self._pool.forgive(url)
 
     def _relays_for(self, item: OutboxItem) -> list[str]:
         """Only these can confirm it."""

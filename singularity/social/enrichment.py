@@ -24,6 +24,7 @@ _MAX_JOBS = 16
 _OPERATOR_JOBS = 4  # kept free, whatever strangers send
 _AUTHORS_PER_QUERY = 30  # three events each must fit the smallest common page
 _TRIES_FOR_CONTEXT = 3  # after these, an answer without its context is better than none
+_SECOND_OPINION_SECS = 0.5
 _THREAD_KINDS = [Kind.NOTE, Kind.COMMENT, 11, 20, 30023]  # also forum posts, pictures and articles
 
 Job = list[tuple[IngressItem, Event]]
@@ -107,8 +108,8 @@ class Enricher:
                 notes.keep(tx, event, being.pubkey)
             for item, each in job:
                 self._conclude(tx, item, each, relays, lists if item.channel == "private" else thread)
-        if lists and first.channel == "public" and len(lists.answered) < len(relays):
-            self._look_further(set(relays) - lists.answered, unknown, lists)
+        if lists and len(lists.answered) < len(relays):
+            self._look_further(set(relays) - lists.answered, unknown)
 
     def _conclude(
         self, tx: Tx, item: IngressItem, message: Event, relays: list[str], found: Findings | None
@@ -138,11 +139,13 @@ class Enricher:
                 return any(event.kind == Kind.PRIVATE_RELAY_LIST for event in found.events)
             return item.seen_on[0] in found.answered  # it is alive; the others may not be
 
-        return self._pool.find(
-            relays, authors.lists_filter(pubkeys), self._being.settings.lookup_timeout_secs, enough
-        )
+        wanted = authors.lists_filter(pubkeys)
+        found = self._pool.find(relays, wanted, self._being.settings.lookup_timeout_secs, enough)
+        if item.channel == "private" and enough(found):  # the quickest relay's list may be an old one
+            found.extend(self._pool.find(set(relays) - found.answered, wanted, _SECOND_OPINION_SECS))
+        return found
 
-    def _look_further(self, relays: set[str], pubkeys: set[str], known: Findings) -> None:
+    def _look_further(self, relays: set[str], pubkeys: set[str]) -> None:
         """The message is on its way. What slower relays add still serves its delivery, and the next one."""
         if self._jobs < _MAX_JOBS // 2:
             found = self._pool.find(
@@ -150,7 +153,7 @@ class Enricher:
             )
             for pubkey in {event.pubkey for event in found.events}:
                 with self._being.store.write() as tx:
-                    authors.learn(self._being, tx, pubkey, [*known.events, *found.events])
+                    authors.learn(self._being, tx, pubkey, found.events)
 
     def _find_thread(self, relays: list[str], message: Event) -> Findings:
         settings, thread = self._being.settings, Findings()
@@ -162,10 +165,9 @@ class Enricher:
         )
         while parent_id and len(thread.events) < settings.thread_fetch_notes and time.monotonic() < deadline:
             if parent_id not in thread.seen_on:
-                found = self._find_notes(relays, message, parent_id, extra_ids, deadline - time.monotonic())
-                thread.events += found.events
-                thread.seen_on |= found.seen_on
-                thread.answered |= found.answered
+                thread.extend(
+                    self._find_notes(relays, message, parent_id, extra_ids, deadline - time.monotonic())
+                )
             parent = next((event for event in thread.events if event.id == parent_id), None)
             parent_id, extra_ids = place_of(parent).parent if parent else None, []
         return thread

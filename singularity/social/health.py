@@ -2,10 +2,11 @@
 
 from singularity.being import Being
 from singularity.social.relays import home_relays
+from singularity.social.watches import PRIVATE_MESSAGES
 from singularity.store import alerts, incidents
 from singularity.store.database import Tx
 
-_PREFIX = "relay "
+_PREFIX, _WATCH_PREFIX = "relay ", "hearing "
 
 
 def relay_subject(url: str) -> str:
@@ -24,24 +25,41 @@ def report_relay(being: Being, tx: Tx, url: str, trouble: str | None) -> None:
     review(being, tx)
 
 
+def report_watch(tx: Tx, url: str, name: str, trouble: str | None) -> None:
+    """A relay that is heard may still keep one thing from us, such as private messages or a channel."""
+    if trouble:
+        incidents.report(tx, _watch_subject(url, name), trouble)
+    else:
+        incidents.close(tx, _watch_subject(url, name))
+
+
+def _watch_subject(url: str, name: str) -> str:
+    return f"{_WATCH_PREFIX}{name} on {url}"
+
+
 def is_cut_off(being: Being, tx: Tx) -> bool:
     return all(incidents.current(tx, relay_subject(url)) for url in home_relays(being))
 
 
 def review(being: Being, tx: Tx) -> None:
     """Close the incidents of relays no longer in use, and raise the alarm if deafness lasts."""
-    in_use = set(map(relay_subject, all_relays(being)))
     for incident in incidents.all_open(tx):
-        if incident.subject.startswith(_PREFIX) and incident.subject not in in_use:
+        url = incident.subject.rpartition(" ")[2]
+        if incident.subject.startswith((_PREFIX, _WATCH_PREFIX)) and url not in all_relays(being):
             incidents.close(tx, incident.subject)
+        elif url == being.settings.buzz_relay:
+            _alert_if_lasting(
+                being, tx, incident, f"Trouble in Buzz, with {incident.subject}: {incident.reason}."
+            )
+    private = [incidents.current(tx, _watch_subject(url, PRIVATE_MESSAGES)) for url in home_relays(being)]
+    if private[0] and all(private):
+        _alert_if_lasting(being, tx, private[0], "No relay gives the being its private messages.")
     deaf = incidents.current(tx, incidents.ALL_RELAYS)
     if is_cut_off(being, tx):
         deaf = deaf or incidents.report(tx, incidents.ALL_RELAYS, "none can be heard")
         _alert_if_lasting(being, tx, deaf, "No relay can be heard, so the being is deaf.")
     elif deaf:
         incidents.close(tx, incidents.ALL_RELAYS)
-    if buzz := incidents.current(tx, relay_subject(being.settings.buzz_relay or "")):
-        _alert_if_lasting(being, tx, buzz, f"The Buzz relay cannot be heard: {buzz.reason}.")
 
 
 def _alert_if_lasting(being: Being, tx: Tx, incident: incidents.Incident, text: str) -> None:

@@ -15,7 +15,7 @@ from singularity.being import Being
 from singularity.nostr.connection import event_bytes
 from singularity.nostr.events import Event, Filter, Kind, matches
 from singularity.nostr.wraps import unwrap
-from singularity.social.admission import admit, refuse
+from singularity.social.admission import admit, is_known, refuse
 from singularity.store.database import Tx, upsert
 from singularity.store.schema.messages import refusals
 
@@ -87,7 +87,8 @@ class Intake:
 
     def _enter(self, lane: int, size_bytes: int, entry: Arrival | Chore) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting_bytes < _MAX_WAITING_BYTES or self._closed)
+            if size_bytes:  # a chore may come from the very thread that makes room
+                self._changed.wait_for(lambda: self._waiting_bytes < _MAX_WAITING_BYTES or self._closed)
             if self._closed:
                 return
             heapq.heappush(self._line, (lane, next(self._serials), size_bytes, entry))
@@ -111,7 +112,7 @@ class Intake:
         if not matches(event, arrival.wanted):
             return self._refusal(arrival, "not what was asked for")
         try:
-            rumor = unwrap(being.keys, event) if event.kind == Kind.GIFT_WRAP else None
+            rumor = unwrap(being.keys, event) if self._is_new_wrap(event) else None
         except ValueError:
             return self._refusal(arrival, "the wrap does not open")
         message = rumor or event
@@ -120,6 +121,13 @@ class Intake:
         if len(message.tags) > being.settings.max_tags:
             return self._refusal(arrival, "too many tags")
         return lambda tx: admit(being, tx, event, arrival.relay, rumor)
+
+    def _is_new_wrap(self, event: Event) -> bool:
+        """Every poll brings two days of wraps again, and opening one is ten times the work of checking it."""
+        if event.kind != Kind.GIFT_WRAP:
+            return False
+        with self._being.store.read() as tx:
+            return not is_known(tx, "private", event.id)
 
     def _refusal(self, arrival: Arrival, reason: str) -> Chore:
         def record(tx: Tx) -> None:

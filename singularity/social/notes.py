@@ -11,6 +11,7 @@ from singularity.store.queues import PUBLIC_SCOPE
 from singularity.store.schema.messages import deletions, notes
 from singularity.system.text import clipped
 
+NOTICE_TAG = ["alt", "an automatic notice"]
 _KEPT_CHARS = 8000  # more than any prompt gives to one earlier message
 
 _c = notes.c
@@ -54,6 +55,7 @@ def written_at(event: Event, now: float) -> float:
 
 
 def keep(tx: Tx, event: Event, our_pubkey: str) -> None:
+    is_notice = event.pubkey == our_pubkey and NOTICE_TAG in event.tags  # and so nothing's answer
     tx.run(
         _KEEP,
         id=event.id,
@@ -61,7 +63,7 @@ def keep(tx: Tx, event: Event, our_pubkey: str) -> None:
         author=event.pubkey,
         written_at=written_at(event, tx.now),
         kept_at=tx.now,
-        parent_id=place_of(event).parent,
+        parent_id=None if is_notice else place_of(event).parent,
         tags_us=our_pubkey in event.values("p"),
         content=clipped(event.content, _KEPT_CHARS),
     )

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
 from sqlalchemy import bindparam, func, select, update
 
@@ -14,7 +15,7 @@ from singularity.nostr.keys import parse_pubkey
 from singularity.nostr.threads import place_of
 from singularity.social import allowance, commands, mutes, notes
 from singularity.social.notes import Note
-from singularity.store import alerts
+from singularity.store import alerts, journal
 from singularity.store.database import Tx
 from singularity.store.queues import InboxItem, Priority
 from singularity.store.schema.messages import inbox, ingress
@@ -33,7 +34,7 @@ _ANSWERED_BEFORE = (
 _IS_NEWCOMER = (
     ~select(_earlier.c.id).where(_earlier.c.author == inbox.c.author, _earlier.c.state == "replied").exists()
 )
-_A_WAITING_NEWCOMER = select(inbox.c.id).where(*_WAITS, _IS_NEWCOMER).limit(1)
+_A_WAITING_NEWCOMER = select(inbox).where(*_WAITS, _IS_NEWCOMER).limit(1)
 _EVICT = update(inbox).where(inbox.c.id == bindparam("item")).values(state="skipped", reason="queue_full")
 
 log = logging.getLogger(__name__)
@@ -138,5 +139,8 @@ def _make_room(being: Being, tx: Tx, message: Event) -> bool:
     )
     tx.once("told of a full queue", lambda: alerts.add(tx, f"queue full on day {int(tx.now // 86400)}", text))
     known = tx.scalar(_ANSWERED_BEFORE, who=message.pubkey) or allowance.has_paid(tx, message.pubkey)
-    evicted = tx.scalar(_A_WAITING_NEWCOMER) if known else None
-    return evicted is not None and bool(tx.run(_EVICT, item=evicted, updated_at=tx.now))
+    if evicted := known and tx.first(_A_WAITING_NEWCOMER):
+        tx.run(_EVICT, item=evicted.id, updated_at=tx.now)
+        about = {"event": evicted.message_id, "author": evicted.author, "scope": evicted.scope}
+        journal.record(tx, "skipped", **about, reason="queue_full", cost=Decimal(0))
+    return bool(evicted)

@@ -10,6 +10,8 @@ from singularity.nostr.pool import Pool
 from singularity.system.addresses import free_port
 from singularity.system.files import write_atomically
 
+_BUZZ_PACE_SECS = 0.125  # it takes about ten requests a second
+
 
 def home_relays(being: Being) -> list[str]:
     """Where the being lives in public. A Buzz relay is not among them: it has its own rules."""
@@ -45,6 +47,7 @@ def open_pool(
             keys=keys or being.keys,
             public_only=not (vouched_for or buzz or url in home_relays(being)),
             auth_first=buzz,
+            pace_secs=_BUZZ_PACE_SECS if buzz else 0,
             auth_tags=[["auth", *attestation]] if attestation else [],
             max_frame_bytes=settings.max_frame_bytes,
             silence_secs=settings.relay_silence_secs / 2,

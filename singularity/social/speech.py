@@ -17,7 +17,6 @@ from singularity.system.addresses import is_loopback
 from singularity.system.decimals import plain
 from singularity.system.text import clipped, one_line
 
-NOTICE_TAG = ["alt", "an automatic notice"]  # lets a restored being tell its notices from its answers
 _MAX_CHARS = MAX_RUMOR_BYTES // 4 - 256  # fits a wrap, and any relay's size limit, at four bytes each
 
 log = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ def respond(being: Being, tx: Tx, item: InboxItem, content: str, *, react: bool 
 def notify(being: Being, tx: Tx, item: InboxItem, content: str) -> Event:
     """Tell an author something, such as the price, after all other work. It is not the item's answer."""
     message = message_of(item)
-    tags = [*reply_tags(message, _hint(item), being.pubkey), NOTICE_TAG]
+    tags = [*reply_tags(message, _hint(item), being.pubkey), notes.NOTICE_TAG]
     row = {"purpose": "notice", "priority": Priority.NOTICE, "inbox_id": item.id, "recipient": item.author}
     return _say(being, tx, item.kind, message.kind, content, tags, row)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import bindparam, select
 
@@ -17,9 +18,9 @@ from singularity.store.database import Tx, upsert
 from singularity.store.queues import PUBLIC_SCOPE
 from singularity.store.schema.messages import cursors, inbox, notes
 
-MENTIONS = "mentions"
-QUERY_TIMEOUT_SECS = 30
+MENTIONS, PRIVATE_MESSAGES = "mentions", "private messages"
 _MAX_FOLLOWED_IDS = 500  # about 34 KB, which any relay takes
+_FAST_CLOCK_SECS = 3600  # without a bound, events dated far ahead could fill every first page
 _SORTED_BYTES = 8 * 2**20
 
 _CURSOR = select(cursors.c.at).where(
@@ -63,7 +64,7 @@ def public_watches(being: Being) -> list[Watch]:
             {"kinds": [Kind.NOTE, Kind.COMMENT, Kind.DELETION, Kind.REACTION, Kind.ZAP_RECEIPT], "#p": us},
         ),
         # A request of its own: some relays ask for AUTH only if all of a request is restricted.
-        Watch("private messages", {"kinds": [Kind.GIFT_WRAP], "#p": us}, MAX_BACKDATING_SECS),
+        Watch(PRIVATE_MESSAGES, {"kinds": [Kind.GIFT_WRAP], "#p": us}, MAX_BACKDATING_SECS),
         Watch("mute list", {"kinds": [Kind.MUTE_LIST], "authors": us}, float("inf")),
     ]
     if ours:
@@ -85,9 +86,6 @@ def catch_up(being: Being, connection: Connection, watch: Watch, intake: Intake,
     # An hour of overlap is cheap, and finds events that reached the relay late or from a slow clock.
     since = max(min(cursor, began) - settings.catch_up_overlap_secs, first_heard_at) - watch.backdating_secs
 
-    def ask(wanted: Filter) -> list[Event]:
-        return connection.query(wanted, QUERY_TIMEOUT_SECS).result(QUERY_TIMEOUT_SECS + 5)
-
     def on_gap(second: int) -> None:
         if second >= cursor - 1:  # an older one was reported when it was new
             intake.count_refusal(url, "a gap: more events in one second than the relay gives in a page")
@@ -95,12 +93,22 @@ def catch_up(being: Being, connection: Connection, watch: Watch, intake: Intake,
             intake.then(lambda tx: journal.warn(tx, warning))
 
     held: list[Event] = []
-    for page in fetch_since(ask, watch.wanted, int(max(since, 1)) - 1, on_gap):
+    for page in fetch_since(
+        partial(fetch, being, connection),
+        watch.wanted,
+        int(max(since, 1)) - 1,
+        int(began) + _FAST_CLOCK_SECS,
+        on_gap,
+    ):
         held += page
         if sum(map(event_bytes, held)) > _SORTED_BYTES:
             held = _offer_oldest_first(intake, url, watch, held)
     _offer_oldest_first(intake, url, watch, held)
     intake.then(cursor_mover(url, [cursor_name], began))
+
+
+def fetch(being: Being, connection: Connection, wanted: Filter) -> list[Event]:
+    return connection.query(wanted, being.settings.relay_silence_secs / 3).result()
 
 
 def cursor_mover(url: str, names: list[str], at: float) -> Callable[[Tx], None]:

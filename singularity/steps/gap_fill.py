@@ -8,27 +8,26 @@ from singularity.being import Being
 from singularity.nostr.connection import RelayError
 from singularity.nostr.pool import Pool
 from singularity.social import buzz
-from singularity.social.health import all_relays
+from singularity.social.health import all_relays, relay_subject
 from singularity.social.intake import Intake
 from singularity.social.relays import open_pool
 from singularity.social.watches import catch_up, public_watches
-from singularity.steps.rest import Rest
+from singularity.steps.rest import EVERY_CYCLE, Rest, watch_for_payer
+from singularity.store import incidents
 
 log = logging.getLogger(__name__)
 
 
 def run(being: Being) -> Rest:
-    relays = all_relays(being)
-    with (
-        ThreadPoolExecutor(len(relays)) as threads,
-        closing(Intake(being)) as intake,
-        open_pool(being) as pool,
-    ):
+    with being.store.read() as tx:  # a relay known to be down is caught up with when it is back
+        relays = [url for url in all_relays(being) if not incidents.current(tx, relay_subject(url))]
+    payer_waits = watch_for_payer(being)
+    with ThreadPoolExecutor() as threads, closing(Intake(being)) as intake, open_pool(being) as pool:
         polls = {threads.submit(_poll, being, pool, intake, url): url for url in relays}
         while intake.ingest_batch() or wait(polls, 0.05).not_done:
-            for url in relays:
-                if (connection := pool.peek(url)) and connection.lags(being.settings.confirm_query_secs):
-                    connection.close("it does not answer")
+            if payer_waits():
+                threads.shutdown(wait=False, cancel_futures=True)
+                return EVERY_CYCLE
         while intake.ingest_batch():
             pass
     for poll, url in polls.items():
@@ -49,6 +48,6 @@ def _poll(being: Being, pool: Pool, intake: Intake, url: str) -> None:
             # A cursor of its own: the subscriber's would vouch for the very events that it dropped.
             catch_up(being, connection, watch, intake, f"poll of {watch.name}")
         except RelayError as error:
-            if error.verdict is None:
+            if connection.closed:
                 raise
             log.info("%s does not give us %s: %s", url, watch.name, error)

@@ -3,16 +3,14 @@
 import importlib
 import importlib.util
 import logging
-import os
 import sys
 
-from singularity.being import open_being
 from singularity.clients.errors import ServiceError
 from singularity.home import Home
 from singularity.steps.rest import resting_after
 from singularity.system.errors import UserError
+from singularity.system.startup import begin_program
 from singularity.system.text import printable
-from singularity.views.mirror import mirroring
 
 
 class _Formatter(logging.Formatter):
@@ -23,6 +21,9 @@ class _Formatter(logging.Formatter):
 
 
 def run_step(name: str) -> None:
+    from singularity.being import open_being
+    from singularity.views.mirror import mirroring
+
     module_name = f"singularity.steps.{name}"
     known = name.isidentifier() and importlib.util.find_spec(module_name)
     step = getattr(importlib.import_module(module_name), "run", None) if known else None
@@ -36,7 +37,7 @@ def run_step(name: str) -> None:
 
 
 def main() -> None:
-    os.umask(0o077)
+    begin_program()
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_Formatter())
     logging.basicConfig(handlers=[handler])

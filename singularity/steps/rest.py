@@ -7,12 +7,16 @@ Python only once the span is over, a watched path has changed, or the file is go
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from singularity.home import Home
+
+if TYPE_CHECKING:
+    from singularity.being import Being
 
 _FILE_CLOCK_LAG_SECS = 0.02  # file times come from a coarser clock
 
@@ -23,10 +27,18 @@ class Rest:
 
     secs: float
     watching: Sequence[Path] = ()
+    ignoring: Sequence[str] = ()  # `find -path` patterns under them
 
 
 EVERY_CYCLE = Rest(0)
 UNTIL_RECONFIGURED = Rest(86400)  # the settings are always watched
+
+
+def watch_for_payer(being: "Being") -> Callable[[], bool]:
+    """For a long step: tells when a zap has ended the claim step's rest, and so when to give way."""
+    claim_rest = being.home.rests_dir / "claim"
+    was_resting = claim_rest.exists()
+    return lambda: was_resting and not claim_rest.exists()
 
 
 @contextmanager
@@ -40,7 +52,8 @@ def resting_after(home: Home, step: str) -> Iterator[list[Rest]]:
     rests: list[Rest] = []
     yield rests
     watched = (home.settings_file.parent, *rests[0].watching)
-    lines = (f"{int(began)} {int(began + rests[0].secs)}", *map(str, watched))
+    ignored = (f"!{pattern}" for pattern in rests[0].ignoring)
+    lines = (f"{int(began)} {int(began + rests[0].secs)}", *map(str, watched), *ignored)
     # If the file is gone, someone has made the step due again while it ran.
     with suppress(FileNotFoundError), path.open("r+", encoding="utf-8") as file:
         file.write("\n".join(lines) + "\n")

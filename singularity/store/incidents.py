@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, func, insert, select, update
 
 from singularity.store.database import Tx
 from singularity.store.schema.core import incidents
@@ -18,6 +18,7 @@ _c = incidents.c
 _OPEN = select(_c.id, _c.subject, _c.reason, _c.opened_at, _c.failures, _c.probe_at).where(
     _c.closed_at.is_(None)
 )
+_ALL_OPEN = _OPEN.order_by(_c.id)
 _OPEN_FOR = _OPEN.where(_c.subject == bindparam("about"))
 _CHANGE = update(incidents).where(_c.subject == bindparam("about"), _c.closed_at.is_(None))
 
@@ -37,8 +38,13 @@ def current(tx: Tx, subject: str) -> Incident | None:
     return None if row is None else Incident(*row)
 
 
+def last_closed_at(tx: Tx, subject: str) -> float | None:
+    closed_at: float | None = tx.scalar(select(func.max(_c.closed_at)).where(_c.subject == subject))
+    return closed_at
+
+
 def all_open(tx: Tx) -> list[Incident]:
-    return [Incident(*row) for row in tx.all(_OPEN.order_by(_c.id))]
+    return [Incident(*row) for row in tx.all(_ALL_OPEN)]
 
 
 def report(tx: Tx, subject: str, reason: str, first_secs: float = 0, cap_secs: float = 0) -> Incident:

@@ -26,6 +26,7 @@ class Pulse(msgspec.Struct):
     beat: int = 0
     working: bool = False
     trouble: str = ""
+    settings_digest: int = 0  # of the settings file as the role last read it
 
 
 def role_file(run_dir: Path, role: str) -> Path:

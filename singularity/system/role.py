@@ -49,16 +49,16 @@ class Role:
         # After supervisord was killed, its successor's programs wait out their predecessors' grace.
         if not self._lock.acquire(self.timing.grace_secs + 2 if supervised else 0.5):
             raise UserError(f"another {name} is already running for this being")
-        self._pulse = Pulse(os.getpid())
+        self.pulse = Pulse(os.getpid())
         self._due_by = float("inf")
         self._watch = Watch(run_dir, name)
         self.bell = Bell(run_dir, name)
-        write_pulse(self._lock, self._pulse)
+        write_pulse(self._lock, self.pulse)
 
     def working(self, next_within_secs: float = 120) -> bool:
         """The condition of a role's loop. If it is not asked again in time, the role counts as frozen."""
         self._due_by = time.monotonic() + next_within_secs
-        if not self._pulse.working:
+        if not self.pulse.working:
             self._report(working=True, trouble="")
         return not self.stopping
 
@@ -83,7 +83,7 @@ class Role:
 
     def _back_off(self, error: Exception, failures: int) -> None:
         trouble = one_line(str(error), 300) or type(error).__name__
-        if trouble != self._pulse.trouble:
+        if trouble != self.pulse.trouble:
             log.error("%s; trying again", trouble, exc_info=not isinstance(error, UserError))
         self._due_by = float("inf")
         self._report(working=False, trouble=trouble)
@@ -93,8 +93,8 @@ class Role:
             self.bell.wait(until - time.monotonic())
 
     def _report(self, *, working: bool, trouble: str) -> None:
-        self._pulse.working, self._pulse.trouble = working, trouble
-        write_pulse(self._lock, self._pulse)
+        self.pulse.working, self.pulse.trouble = working, trouble
+        write_pulse(self._lock, self.pulse)
 
     def _on_stop(self, _number: int, _frame: FrameType | None) -> None:
         if not self.stopping:
@@ -114,8 +114,8 @@ class Role:
                 os.kill(self._supervisor_pid, signal.SIGCONT)  # stopped, it would restart nobody
             try:
                 if time.monotonic() < self._due_by:
-                    self._pulse.beat += 1
-                    write_pulse(self._lock, self._pulse)
+                    self.pulse.beat += 1
+                    write_pulse(self._lock, self.pulse)
                 self._watch.look(_LOOKS_BEFORE_FROZEN)
             except OSError as error:
                 log.warning("cannot keep watch: %s", error)

@@ -50,8 +50,16 @@ def test_an_operators_day_with_supervisorctl_in_an_awkward_folder(tmp_path, mode
         assert borg.log("heartbeat").count(": exit 0 in") >= 7
         borg.run("supervisorctl", "stop", "borg:*")
         assert (borg.state()["status"], borg.activity()[-1]["status"]) == ("stopped", "stopped")
-        borg.up().up()
+        borg.up()
+        write_settings(borg.home, **model.settings, name="locutus")
+        assert "restarting the worker" in borg.singularity("up").stderr
+        assert borg.singularity("up").stderr == ""
         assert borg.singularity("chat", "again").stdout == "re: again\n"
+        assert "locutus" in str(model.requests[-1])
+
+        write_settings(borg.home, nmae="borg")
+        borg.singularity("pause")
+        assert borg.state()["status"] == "paused"
         borg.down()
         assert borg.singularity("down").stdout == "Nothing was running.\n"
         assert processes_in(folder) == []

@@ -7,6 +7,7 @@ from singularity.nostr.keys import Keys, npub
 from singularity.processes.worker import Worker
 from singularity.social.admission import admit
 from singularity.social.authors import learn
+from singularity.social.notes import NOTICE_TAG, keep
 from singularity.store.pruning import prune
 from singularity.store.schema.messages import inbox, ingress, notes, tombstones
 from tests.support.beings import Clock, drain, life_of, make_being, mention, outgoing, rows
@@ -140,3 +141,20 @@ def test_redelivery_is_harmless_before_and_after_pruning(being, clock):
     assert [(item.state, item.event) for item in rows(being, inbox)] == [("replied", None)]
     assert arrive(being, event) == "duplicate"
     assert life_of(being).budget.total_tokens == 150
+
+
+def test_a_notice_fetched_as_someones_parent_is_not_taken_for_the_answer(being, clock):
+    question = mention(being)
+    notice = sign(being.keys, 1, "the price is", [["e", question.id, "", "root"], NOTICE_TAG], clock.now)
+    with being.store.write() as tx:
+        keep(tx, notice, being.pubkey)
+    assert (fate(being, question), len(outgoing(being))) == ("replied", 1)
+
+
+def test_an_older_relay_list_never_replaces_a_newer_one(being):
+    with being.store.write() as tx:
+        for at, url in ((2, "wss://new.example.com"), (1, "wss://old.example.com")):
+            author = learn(
+                being, tx, ALICE.pubkey, [sign(ALICE, Kind.PRIVATE_RELAY_LIST, "", [["relay", url]], at)]
+            )
+    assert author.private_relays == ["wss://new.example.com"]

@@ -12,6 +12,7 @@ from singularity.social import profile
 from singularity.social.authors import learn, read_author
 from singularity.social.relays import open_pool
 from singularity.store.schema.messages import inbox, outbox, receipts
+from singularity.system.addresses import free_port
 from tests.support.beings import Clock, drain, make_being, mention, outgoing, rows
 from tests.support.buzz import FakeBuzz
 from tests.support.client import Client
@@ -82,6 +83,14 @@ def test_ten_minutes_of_refusal_keep_the_reply_waiting_until_a_relay_confirms(
 def test_an_outage_uses_up_no_attempt(tmp_path, model, scripted, misbehaviour):
     clock, scripted.on_event = Clock(), misbehaviour
     being, _ = with_reply(tmp_path, model, clock, relays=[scripted.url], publish_timeout_secs=30)
+    with running(being, "publisher"):
+        assert await_setback(being, clock).attempts == 0
+
+
+def test_a_relay_that_always_refuses_does_not_turn_the_others_outage_into_failures(tmp_path, model, scripted):
+    clock, scripted.on_event = Clock(), refuse("restricted: paying members only")
+    relays = [scripted.url, f"ws://127.0.0.1:{free_port()}"]
+    being, _ = with_reply(tmp_path, model, clock, relays=relays, publish_timeout_secs=30)
     with running(being, "publisher"):
         assert await_setback(being, clock).attempts == 0
 

@@ -7,12 +7,14 @@ from contextlib import ExitStack
 import msgspec
 import pytest
 
+from singularity.nostr.connection import event_bytes
 from singularity.nostr.events import Kind, sign
 from singularity.nostr.keys import Keys
 from singularity.nostr.threads import place_of
 from singularity.social.health import relay_subject
+from singularity.social.intake import Arrival, Intake
 from singularity.steps import gap_fill
-from singularity.store.schema.core import incidents
+from singularity.store.schema.core import alerts, incidents
 from singularity.store.schema.messages import authors, cursors, inbox, ingress, receipts, refusals
 from singularity.system.addresses import free_port
 from tests.support.beings import Clock, make_being, rows
@@ -201,3 +203,54 @@ def test_a_message_whose_thread_is_slow_to_come_holds_up_no_other(tmp_path):
             eventually(lambda: rows(being, ingress, ingress.c.state == "enriching"))
             plain = relay.store(sign(Keys.generate(), 1, "plain", [["p", being.pubkey]], time.time()))
             assert [item.message_id for item in eventually(lambda: rows(being, inbox))] == [plain.id]
+
+
+def test_a_subscription_that_is_dropped_with_only_a_notice_is_opened_again(tmp_path):
+    with ScriptedRelay() as relay:
+
+        def drop_the_first(peer, name, wanted):
+            if name != "mentions":
+                return relay.answer(peer, name, wanted)
+            relay.on_request = relay.answer
+            return peer.send("NOTICE", "too many subscriptions")
+
+        relay.on_request = drop_the_first
+        with running(make_being(tmp_path, relays=[relay.url], relay_silence_secs=3), "subscriber"):
+            assert eventually(relay.subscriber)
+
+
+@pytest.mark.parametrize("refusal", [None, "restricted: members only"])
+def test_a_relay_that_withholds_private_messages_is_still_heard_and_the_operator_is_told(tmp_path, refusal):
+    with ScriptedRelay() as relay:
+        relay.on_request = lambda peer, name, wanted: (
+            relay.answer(peer, name, wanted)
+            if wanted["kinds"] != [1059]
+            else refusal and peer.send("CLOSED", name, refusal)
+        )
+        being = make_being(tmp_path, relays=[relay.url], relay_silence_secs=6, alert_after_secs=0.1)
+        with running(being, "subscriber"):
+            assert "private messages" in eventually(lambda: rows(being, alerts))[0].text
+            relay.store(sign(ALICE, 1, "hi", [["p", being.pubkey]], time.time()))
+            assert eventually(lambda: rows(being, inbox))
+
+
+def test_events_dated_far_ahead_do_not_hide_what_was_missed(tmp_path):
+    with ScriptedRelay() as relay:
+        being = make_being(tmp_path, relays=[relay.url])
+        relay.on_request = lambda peer, name, wanted: relay.answer(
+            peer, name, {"until": 2**50, **wanted, "limit": 3}
+        )
+        for number in range(3):
+            relay.store(sign(ALICE, 1, str(number), [["p", being.pubkey]], 2**41))
+        missed = relay.store(sign(ALICE, 1, "hi", [["p", being.pubkey]], time.time()))
+        gap_fill.run(being)
+        assert [row.source_id for row in rows(being, ingress)] == [missed.id]
+
+
+def test_a_full_line_counts_tags_and_still_takes_the_subscribers_own_chores(tmp_path):
+    intake, done = Intake(make_being(tmp_path)), []
+    bloated = sign(ALICE, 1, "", [[]] * 400_000, 1)
+    assert event_bytes(bloated) > 20 * 2**20
+    intake.offer(Arrival("ws://127.0.0.1:1", bloated, {}))
+    intake.then(done.append)
+    assert intake.ingest_batch() and done

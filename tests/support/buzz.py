@@ -10,7 +10,7 @@ from singularity.nostr.events import Event, matches, sign
 from singularity.nostr.keys import Keys
 from tests.support.scripted_relay import ScriptedRelay
 
-WINDOW_SECS = 900
+WINDOW_SECS, REQUESTS_PER_SEC = 900, 10
 
 
 class FakeBuzz(ScriptedRelay):
@@ -41,7 +41,7 @@ class FakeBuzz(ScriptedRelay):
         return [event for event in list(self.events.values()) if event.pubkey == pubkey and event.kind == 9]
 
     def greet(self, peer):
-        peer.challenge = secrets.token_hex(8)
+        peer.challenge, peer.recent = secrets.token_hex(8), []
         peer.send("AUTH", peer.challenge)
 
     def handle(self, peer, verb, elements):
@@ -50,7 +50,14 @@ class FakeBuzz(ScriptedRelay):
         if peer.pubkey is None:
             self.violations.append(f"{verb} before AUTH")
             return peer.socket.close()
+        if verb in ("REQ", "EVENT") and self._is_throttled(peer):
+            reason = "rate-limited: quota exceeded; retry in 1s"
+            return peer.send("CLOSED", elements[0], reason) if verb == "REQ" else peer.send("NOTICE", reason)
         return super().handle(peer, verb, elements)
+
+    def _is_throttled(self, peer):
+        peer.recent = [at for at in peer.recent if at > time.monotonic() - 1] + [time.monotonic()]
+        return len(peer.recent) > REQUESTS_PER_SEC
 
     def is_live_match(self, peer, event, wanted):
         return matches(event, wanted) and (event.kind not in (7, 9) or len(wanted.get("#h", ())) == 1)

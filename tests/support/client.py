@@ -66,7 +66,9 @@ class Client:
         return self.connection.query(wanted, 60).result()
 
     def find_all(self, wanted):
-        pages = fetch_since(lambda page: self.connection.query(page, 60).result(), wanted, 0, lambda _: None)
+        pages = fetch_since(
+            lambda page: self.connection.query(page, 60).result(), wanted, 0, 2**32, lambda _: None
+        )
         return [event for page in pages for event in page]
 
     def replies_to(self, event, by):

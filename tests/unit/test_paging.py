@@ -20,7 +20,7 @@ def fetch(stored, page_size, *, inclusive=True, kinds=(1,)):
 
     gaps = []
     fetched = {
-        event.id for page in fetch_since(ask, {"kinds": list(kinds)}, 1, gaps.append) for event in page
+        event.id for page in fetch_since(ask, {"kinds": list(kinds)}, 1, 100, gaps.append) for event in page
     }
     return [event for event in events if event.id not in fetched], gaps
 

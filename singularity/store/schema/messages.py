@@ -107,6 +107,7 @@ authors = Table(
     required("is_bot", Boolean),
     required("read_relays", JSON),
     required("private_relays", JSON),
+    required("versions", JSON),  # kind -> the date of the newest event seen, so that none older replaces it
 )
 
 # By our own clock: everything that this relay had for this filter before `at` is committed.
