@@ -48,3 +48,32 @@ def fill_ledger(
         )
         tx.run(update(being_table), born_at=began, **vars(after))
         tx.connection.exec_driver_sql("UPDATE ledger SET at = ? WHERE id = 1", (began,))
+
+
+def fill_messages(being, rows=1_000_000, *, authors=50_000):
+    """That many answered mentions of the past week, none yet pruned: ingress, inbox, notes and receipts."""
+    queue = "state, priority, written_at, created_at, updated_at, due_at"
+    statements = (
+        f"""CREATE TEMP TABLE past AS WITH RECURSIVE counted(n) AS (
+            SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {rows})
+            SELECT lower(hex(randomblob(32))) AS asked, lower(hex(randomblob(32))) AS answer,
+            printf('%064x', n % {authors}) AS author,
+            {being.store.clock()} - 604800.0 * (1 - 1.0 * n / {rows}) AS at
+            FROM counted""",
+        f"""INSERT INTO ingress ({queue}, channel, source_id, seen_on)
+            SELECT 'enriched', 2, at, at, at, at, 'public', asked, '[]' FROM past""",
+        f"""INSERT INTO inbox ({queue}, message_id, kind, scope, author, thread, trusted, reply_id)
+            SELECT 'replied', 2, at, at, at, at, asked, 'public', 'public', author, asked, 0, answer
+            FROM past""",
+        """INSERT INTO receipts SELECT reply_id, updated_at, 'ws://127.0.0.1:1', 'reply', id FROM inbox
+            WHERE reply_id IS NOT NULL ON CONFLICT DO NOTHING""",
+        f"""INSERT INTO notes (id, scope, author, written_at, kept_at, parent_id, tags_us, content)
+            SELECT asked, 'public', author, at, at, NULL, 1, 'a question' FROM past UNION ALL
+            SELECT answer, 'public', '{being.pubkey}', at, at, asked, 0, 'an answer' FROM past""",
+        "DROP TABLE past",
+    )
+    with being.store.write() as tx:
+        tx.connection.exec_driver_sql("PRAGMA cache_size = -2000000")
+        for statement in statements:
+            tx.connection.exec_driver_sql(statement)
+        tx.connection.exec_driver_sql("PRAGMA cache_size = -2000")
