@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select
 
 from singularity.being import Being
 from singularity.money.policy import PolicyReader
-from singularity.steps.rest import EVERY_CYCLE, UNTIL_RECONFIGURED, Rest
+from singularity.steps.rest import EVERY_CYCLE, UNTIL_RECONFIGURED, Rest, watch_for_payer
 from singularity.store.leases import LeaseBusy
 from singularity.store.schema.messages import inbox
 
@@ -31,12 +31,13 @@ def _warm(being: Being) -> Rest:
     from singularity.memory import warming
 
     embedder, deadline = Embedder(being), time.monotonic() + _WORK_SECS
+    payer_waits = watch_for_payer(being)
     rest, after_id = UNTIL_RECONFIGURED, 0  # a changed page makes this step due
     while batch := warming.next_batch(being, after_id):
         with being.store.read() as tx:
             if gate.obstacle(being, tx, EmbeddingsProvider.subject):
                 return _LATER
-            if tx.first(_WAITING, now=tx.now) or time.monotonic() > deadline:
+            if tx.first(_WAITING, now=tx.now) or payer_waits() or time.monotonic() > deadline:
                 return EVERY_CYCLE
         try:
             warming.warm(embedder, batch)

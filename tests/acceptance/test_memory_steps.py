@@ -3,21 +3,31 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+from singularity.memory.scopes import area_of
 from singularity.money import life
 from singularity.processes.worker import Worker
 from singularity.system.children import scrubbed_environment
 from tests.support.beings import drain, make_being, mention
-from tests.support.wiki import put, run_steps, run_until_resting
+from tests.support.wiki import ALICE, CHANNEL, put, run_steps, run_until_resting, snapshot
 
 
 def test_a_hand_edit_reaches_a_prompt_by_the_next_heartbeat(tmp_path, model):
-    being = make_being(tmp_path, **model.settings)
+    being = make_being(tmp_path / "a [home]", **model.settings)
     with being.store.write() as tx:
         life.start(tx)
-    page = put(being, "cafe/machines.md", "The espresso machine is named Gertrude.")
+    page = put(being, "cafe/journal/machines.md", "The espresso machine is named Gertrude.")
+    areas = ("", "private", area_of(ALICE), area_of(CHANNEL))
+    day_files = [put(being, Path(area, "journal/9999-01-01.md"), "- one") for area in areas]
     run_steps(being.home)
     run_until_resting(being.home)
+
+    resting = snapshot(being.home.rests_dir)
+    for file in day_files:
+        file.write_text("- two")
+    run_steps(being.home)
+    assert snapshot(being.home.rests_dir) == resting  # a busy journal is no reason to look at every page
 
     before = page.stat()
     page.write_text("The espresso machine is named Brunhild.")

@@ -18,7 +18,9 @@ from singularity.memory.recall import Recall
 from singularity.memory.scopes import PUBLIC
 from singularity.memory.vectors import unit
 from singularity.money import life
+from singularity.store import journal
 from singularity.store.schema.memory import embeddings, passages
+from singularity.views.mirror import mirroring
 from tests.support.beings import make_being, reopen, write_settings
 from tests.support.embeddings import MODEL, FakeEmbeddings
 from tests.support.wiki import put, run_steps, run_until_resting
@@ -58,6 +60,11 @@ def time_steps(label, home):
     print(f"wiki steps, {label}: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.2f} s")
 
 
+def note_activity(being):
+    with mirroring(being), being.store.write() as tx:
+        journal.record(tx, "cycle_finished", cycle=1, status="completed")
+
+
 def time_embeddings(home):
     with FakeEmbeddings() as endpoint:
         write_settings(home, **endpoint.settings, embeddings_similarity_percent=5)
@@ -91,6 +98,10 @@ def main(folder):
     run_steps(being.home)
     run_until_resting(being.home)
     time_steps("nothing changed", being.home)
+    note_activity(being)  # the day's first entry adds a folder
+    run_until_resting(being.home)
+    note_activity(being)
+    time_steps("no page changed, but the journal grew", being.home)
     put(being, "topic1/page1.md", "Edited.")
     time_steps("one page edited", being.home)
     shutil.rmtree(being.home.rests_dir)

@@ -8,6 +8,7 @@ import pytest
 
 from singularity.inference import gate
 from singularity.inference.gateway import Gateway
+from singularity.memory import warming
 from singularity.memory.recall import Recall
 from singularity.memory.scopes import PUBLIC, area_of
 from singularity.money import life
@@ -112,6 +113,17 @@ def test_nothing_is_warmed_when_frugal_exhausted_or_busy(being, endpoint):
         life.pass_gate(tx)
     assert heartbeat(being).secs > 0
     assert endpoint.requests == []
+
+
+def test_warming_gives_way_to_a_payer(being, endpoint, monkeypatch):
+    for number in range(20):
+        put(being, f"page{number}.md", f"fact {number}")
+    claim_rest = being.home.rests_dir / "claim"
+    write_atomically(claim_rest, "0 0")
+    warm = warming.warm
+    monkeypatch.setattr(warming, "warm", lambda *batch: (warm(*batch), claim_rest.unlink()))
+    assert heartbeat(being) == EVERY_CYCLE
+    assert len(endpoint.requests) == 1
 
 
 def test_a_refused_passage_is_given_up_and_holds_back_no_other(being, endpoint):
