@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class Shutdown:
-    """Ctrl-C and SIGTERM. A paid round in flight gets the grace to finish; a second signal ends that."""
+    """Ctrl-C, SIGTERM or a hangup. A paid round gets the grace to finish; a second signal ends that."""
 
     def __init__(self) -> None:
         self.asked = False
@@ -43,6 +43,8 @@ class Shutdown:
         self._grace_secs = 0.0
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, self._on_signal)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            signal.signal(signal.SIGHUP, self._on_signal)
 
     @contextmanager
     def graceful(self, grace_secs: float) -> Iterator[None]:

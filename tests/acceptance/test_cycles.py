@@ -136,8 +136,12 @@ def test_run_outlives_trouble_and_cycles_until_broke_with_a_bounded_prompt(tmp_p
     assert last_event(home) == ("stopped", "exhausted")
 
 
-@pytest.mark.parametrize(("number", "answers"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
+@pytest.mark.parametrize(
+    ("number", "answers"), [(signal.SIGINT, True), (signal.SIGTERM, False), (signal.SIGHUP, True)]
+)
 def test_a_signal_stops_run_cleanly_with_the_call_in_flight_booked(tmp_path, model, number, answers):
+    if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+        pytest.skip("under nohup, `run` ignores a hangup too")
     home, release = (
         make_home(tmp_path, **model.settings, grace_secs=60 if answers else 0.1),
         threading.Event(),
