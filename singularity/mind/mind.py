@@ -24,6 +24,8 @@ _QUERY_CHARS = 1000
 _SMALL_MODEL_NOTES_CHARS = 800
 # Always the likeliest word, except that llama.cpp's DRY sampler keeps it from going round in circles.
 _SMALL_MODEL_SAMPLING = {"temperature": 0, "dry_multiplier": 0.8, "dry_allowed_length": 4}
+# By default DRY looks back too little to see a whole paragraph repeated. An answer may need to quote.
+_SMALL_MODEL_MUSING = {"dry_penalty_last_n": 512}
 _TOKENS_PER_WORD = 2  # with room for other languages and the JSON around them
 _NO_NATIVE_TOOLS = re.compile(
     r"support\w* (tool|function)|\btools?\b[^.]{0,40}(not supported|unsupported|requires --)", re.I
@@ -95,6 +97,8 @@ class Mind:
             json_form=form == "json",
         )
         options: dict[str, Any] = dict(_SMALL_MODEL_SAMPLING) if provider.embedded else {}
+        if provider.embedded and task.work.in_cycle:
+            options |= _SMALL_MODEL_MUSING
         if tools and form == "native":
             options["tools"] = [tool.declaration for tool in tools]
         if task.actions and provider.enforces_schema:
