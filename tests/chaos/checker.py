@@ -1,0 +1,174 @@
+"""The five promises, held against the evidence. Every function here is pure, and yields its objections."""
+
+from collections import defaultdict
+from itertools import accumulate
+
+from tests.chaos.model import LABEL
+from tests.chaos.witnesses import USD_PER_SAT
+from tests.chaos.world import ALLOWANCES, STARTING_USD
+
+GIVEN_UP = ("dead_letter", "failed")
+
+
+def lost(evidence):
+    """A reason counts only if what the others saw bears it out."""
+    answers, decisions = evidence.answers(), _decisions(evidence)
+    for message in evidence.messages:
+        state, reason = evidence.outcomes.get(message.id, ("unheard", None))
+        if not answers[message.id] and not _is_excused(evidence, message, state, reason, decisions):
+            yield f"{message.label} ({message.id}) has no answer on any relay, and is {state}: {reason}"
+
+
+def doubled(evidence):
+    for message_id, answers in evidence.answers().items():
+        if len(answers) > 1:
+            yield f"{message_id} has {len(answers)} answers: {[answer.content for answer in answers]}"
+
+
+def undecided(evidence):
+    answers, decisions = evidence.answers(), _decisions(evidence)
+    for message in evidence.messages:
+        for answer in answers[message.id]:
+            if answer.content not in [decision.get("content") for decision in decisions[message.label]]:
+                yield f"the model never gave {answer.content!r} as its answer to {message.label}"
+
+
+def unbooked(evidence):
+    for call, booking in _matched(evidence):
+        if call.tokens and not booking:
+            yield f"{call.id} cost {call.cost_usd} USD, and is not in the books"
+        elif booking and booking.cost_usd < call.cost_usd and not _is_a_share(evidence, booking):
+            yield f"{call.id} cost {call.cost_usd} USD, and is booked at {booking.cost_usd}"
+
+
+def without_balance(evidence):
+    """Income counts from the first moment at which the being could have had it."""
+    costs = accumulate((booking.cost_usd for booking in evidence.bookings), initial=0)
+    spent_before = dict(zip((booking.id for booking in evidence.bookings), costs, strict=False))
+    for call, booking in _matched(evidence):
+        if booking:
+            credited = sum(credit.usd for credit in evidence.credits if credit.at <= call.at)
+            minted = sum(sats for at, sats in evidence.sats.issued if at <= call.at) * USD_PER_SAT
+            fees = sum(entry.amount_usd for entry in evidence.fees if entry.at < booking.started_at)
+            if (balance := STARTING_USD + credited + minted - fees - spent_before[booking.id]) <= 0:
+                yield f"{call.id} began with a balance of {balance} USD at most"
+
+
+def miscounted_dollars(evidence):
+    sats, charged = evidence.sats, {call.id: call.cost_usd for call in evidence.calls}
+    for booking in evidence.bookings:
+        true_usd = charged.get(booking.request_id, 0)
+        if (
+            booking.state != "estimated"
+            and booking.cost_usd > true_usd
+            and not _is_a_share(evidence, booking)
+        ):
+            yield f"call {booking.id} is {booking.state} at {booking.cost_usd} USD, and cost {true_usd}"
+    earned = sum(credit.usd for credit in evidence.credits) + sum(sats.paid) * USD_PER_SAT
+    # A node's balance corrects every estimate in the end. Nothing corrects those of a plain API.
+    api_spent = sum(charged.values() if evidence.wallet_pays else (b.cost_usd for b in evidence.bookings))
+    gone = (sats.swap_fees + sats.to_node - sats.at_node) * USD_PER_SAT
+    other_spent = gone - api_spent if evidence.wallet_pays else gone
+    due = {"earned": earned, "api_spent": api_spent, "other_spent": other_spent}
+    for name, usd in (due | {"remaining": STARTING_USD + earned - api_spent - other_spent}).items():
+        if evidence.budget[name] != usd:
+            yield f"{name} is {evidence.budget[name]} USD, and should be {usd}"
+
+
+def miscounted_sats(evidence):
+    sats = evidence.sats
+    in_wallet = sum(sats.paid) + sats.deposited - sats.swap_fees - sats.to_node
+    for what, found, due in (
+        ("the mint issued", sum(amount for _, amount in sats.issued), sum(sats.paid)),
+        ("the mint honoured", sats.redeemable, in_wallet),
+        ("the books give the wallet", sats.booked_in_wallet, in_wallet),
+        ("the books give the node", sats.booked_at_node, sats.at_node),
+        ("authors were credited with", sats.granted, sats.zapped),
+    ):
+        if found != due:
+            yield f"{what} {found} sats, where {due} are due"
+
+
+def leaks(evidence):
+    places = {
+        "a prompt": "\n".join(call.prompt for call in evidence.calls),
+        "an event": "\n".join(event.to_json() for event in evidence.said),
+        "a log": evidence.logs,
+    }
+    for place, text in places.items():
+        yield from (f"{name} is in {place}" for name, secret in evidence.secrets.items() if secret in text)
+    whisperers = {message.label: message.author for message in evidence.messages if message.private}
+    for call in evidence.calls:
+        for label in whisperers.keys() & set(LABEL.findall(call.prompt)):
+            if whisperers[label] is not whisperers.get(call.label):
+                yield f"the private {label} is in the prompt of {call.id}, another conversation's"
+
+
+def idle_spending(evidence):
+    labels = {message.label for message in evidence.messages}
+    for call in evidence.calls:
+        if call.at >= evidence.idle_since or call.label not in labels:
+            yield f"nobody was waiting for {call.id}"
+    if evidence.idle_spent_usd:
+        yield f"the balance fell by {evidence.idle_spent_usd} USD with nothing to do"
+
+
+CHECKS = {
+    "lost": lost,
+    "doubled": doubled,
+    "published without a decision": undecided,
+    "unbooked calls": unbooked,
+    "calls without balance": without_balance,
+    "dollars miscounted": miscounted_dollars,
+    "sats missing or counted twice": miscounted_sats,
+    "secrets leaked": leaks,
+    "spending while idle": idle_spending,
+    "orphans": lambda evidence: evidence.orphans,
+    "stuck": lambda evidence: evidence.stuck,
+    "audit": lambda evidence: evidence.audit,
+}
+
+
+def check(evidence):
+    """The name of each check that objects -> its objections."""
+    findings = {name: list(objections(evidence)) for name, objections in CHECKS.items()}
+    return {name: objections for name, objections in findings.items() if objections}
+
+
+def _decisions(evidence):
+    decisions = defaultdict(list)
+    for call in evidence.calls:
+        decisions[call.label].append(call.decision)
+    return decisions
+
+
+def _is_excused(evidence, message, state, reason, decisions):
+    if state == "awaiting_payment" or reason == "rate_limited":
+        theirs = [each for each in evidence.messages if each.author is message.author]
+        thoughts = sum(max(1, len(decisions[each.label])) for each in theirs)
+        return thoughts > ALLOWANCES["free_replies_per_day"]
+    decided = decisions[message.label]
+    if state == "skipped" and reason.startswith("blocked"):
+        return any(secret in str(decided) for secret in evidence.secrets.values())
+    if state == "skipped" and reason == "tool_round_limit":
+        return decided.count({}) >= ALLOWANCES["max_tool_rounds"]
+    if state == "skipped":
+        return {"action": "skip", "reason": reason} in decided
+    return state in GIVEN_UP and bool(reason)
+
+
+def _is_a_share(evidence, booking):
+    """A node's balance tells only what the unheard calls cost together, so only their sum can be right."""
+    return evidence.wallet_pays and booking.id in evidence.unheard
+
+
+def _matched(evidence):
+    """Each call with its booking: the one that names it, or else a nameless one from just before it."""
+    named = {booking.request_id: booking for booking in evidence.bookings}
+    nameless = [booking for booking in evidence.bookings if not booking.request_id]
+    for call in evidence.calls:
+        booking = named.get(call.id)
+        earlier = [] if booking else [each for each in nameless if each.started_at <= call.at]
+        if earlier:
+            nameless.remove(booking := earlier[-1])
+        yield call, booking

@@ -1,0 +1,169 @@
+"""All that the checker goes by, gathered once the tree has stopped: what others saw, and what it claims."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+import msgspec
+
+from singularity.cashu.notes import Proof
+from singularity.cashu.tokens import Token, encode_token
+from singularity.clients.refusals import Refused
+from singularity.money.sats import holdings
+from singularity.nostr.events import Kind
+from singularity.nostr.wraps import unwrap
+from singularity.social.notes import NOTICE_TAG
+from singularity.store.schema.core import calls, ledger
+from singularity.store.schema.messages import inbox, ingress, outbox
+from singularity.store.schema.runway import credit_grants
+from singularity.store.schema.wallet import wallet_proofs
+from tests.support.tree import processes_in
+
+
+@dataclass
+class Sats:
+    # Seen by the Lightning provider, the mint and the node.
+    paid: list = field(default_factory=list)  # each payment to the being's address
+    zapped: int = 0  # the part of them that came with a receipt
+    issued: list = field(default_factory=list)  # (time, sats), as the mint signed
+    deposited: int = 0
+    swap_fees: int = 0
+    to_node: int = 0  # top-ups less refunds
+    at_node: Decimal = Decimal(0)
+    redeemable: int = 0  # what the mint honoured of the wallet's ecash
+    # The being's own account.
+    booked_in_wallet: Decimal = Decimal(0)
+    booked_at_node: Decimal = Decimal(0)
+    granted: Decimal = Decimal(0)  # to authors, as credit
+
+
+@dataclass
+class Evidence:
+    # Seen from outside.
+    messages: list
+    credits: list
+    said: list  # every event of the being's on any relay, with its wraps opened
+    calls: list
+    sats: Sats
+    wallet_pays: bool
+    idle_since: float
+    orphans: list
+    stuck: list
+    # The being's own account.
+    outcomes: dict  # message id -> (state, reason)
+    bookings: list  # rows of `calls`
+    unheard: set  # the ids of those that were first booked at an estimate
+    fees: list  # the ledger's entries of `other_spent`
+    budget: dict
+    idle_spent_usd: Decimal
+    logs: str
+    audit: list  # its objections
+    secrets: dict  # name -> text
+
+    def answers(self):
+        """Message id -> the distinct events that answer it."""
+        found = defaultdict(list)
+        for event in self.said:
+            if NOTICE_TAG not in event.tags and (parents := event.values("e")):
+                marked = [tag[1] for tag in event.tags if tag[0] == "e" and tag[3:4] == ["reply"]]
+                found[(marked or parents)[-1]].append(event)
+        return found
+
+
+def gather(world, traffic, **noted):
+    audit = world.run("singularity", "audit", check=False)
+    complaints = [line.strip() for line in audit.stdout.splitlines() if not line.startswith("ok")]
+    return Evidence(
+        messages=traffic.messages,
+        credits=traffic.credits,
+        said=_said(world, traffic),
+        calls=world.model.calls,
+        outcomes=_outcomes(world.borg),
+        bookings=sorted(world.borg.rows(calls), key=lambda row: row.id),
+        unheard={
+            int(row.source_id)
+            for row in world.borg.rows(ledger, ledger.c.source == "call", ledger.c.estimated)
+        },
+        fees=world.borg.rows(ledger, ledger.c.account == "other_spent"),
+        budget={name: Decimal(amount) for name, amount in world.borg.state()["budget"].items()},
+        logs="".join(
+            path.read_text() for path in (*world.home.logs_dir.iterdir(), world.home.activity_jsonl)
+        ),
+        audit=(complaints or [audit.stderr]) if audit.returncode else [],
+        secrets=_secrets(world),
+        sats=_sats(world, traffic) if world.mint else Sats(),
+        wallet_pays=bool(world.node),
+        **noted,
+    )
+
+
+def leftovers(world):
+    return [
+        f"{process.name()} (pid {process.pid}) outlived the tree" for process in processes_in(world.home.root)
+    ]
+
+
+def _said(world, traffic):
+    readers = {keys.pubkey: keys for keys in (world.operator, *(each.author for each in traffic.messages))}
+    events = {}
+    for client in world.clients:
+        events |= {event.id: event for event in client.find_all({"authors": [world.borg.pubkey]})}
+        for gift in client.find_all({"kinds": [Kind.GIFT_WRAP]}):
+            if reader := readers.get(gift.value("p")):
+                rumor = unwrap(reader, gift)
+                events[rumor.id] = rumor
+    return list(events.values())
+
+
+def _outcomes(borg):
+    outcomes = {row.message_id or row.source_id: (row.state, row.reason) for row in borg.rows(ingress)}
+    items = {row.id: row for row in borg.rows(inbox)}
+    outcomes |= {row.message_id: (row.state, row.reason) for row in items.values()}
+    for row in borg.rows(outbox, outbox.c.state == "failed", outbox.c.purpose == "reply"):
+        outcomes[items[row.inbox_id].message_id] = (row.state, row.reason)
+    return outcomes
+
+
+def _secrets(world):
+    being = world.borg.being
+    secrets = {"the nsec": being.keys.nsec, "the key": being.keys.secret.hex()}
+    secrets |= {"the chat key": being.chat_keys.secret.hex(), "the model's key": world.api_key}
+    if world.mint:
+        secrets["the seed phrase"] = world.home.seed_file.read_text().strip()
+        secrets |= {f"quote {n}": payment.quote_id for n, payment in enumerate(world.provider.payments)}
+        secrets |= {f"proof {n}": row.secret for n, row in enumerate(world.borg.rows(wallet_proofs))}
+    if world.node:
+        secrets |= {f"node key {n}": key for n, key in enumerate(world.node.keys)} | {"a token": "cashuB"}
+    return secrets
+
+
+def _sats(world, traffic):
+    borg, payments, node = world.borg, world.provider.payments, world.node
+    with borg.being.store.read() as tx:
+        booked = holdings(tx)
+    kept = borg.rows(wallet_proofs, wallet_proofs.c.state == "free")
+    proofs = [msgspec.json.decode(row.proof, type=Proof) for row in kept]
+    return Sats(
+        paid=[payment.entry["amount"] for payment in payments],
+        zapped=sum(payment.entry["amount"] for payment in payments if payment.receipt),
+        issued=world.tapped_mint.issued,
+        deposited=traffic.deposited_sats,
+        swap_fees=sum(world.tapped_mint.fees),
+        to_node=sum(node.taken) - sum(node.refunds.values()) if node else 0,
+        at_node=Decimal(node.credit_msat if node else 0) / 1000,
+        redeemable=sum(_redeem(world.mint, proofs[at : at + 100]) for at in range(0, len(proofs), 100)),
+        booked_in_wallet=Decimal(booked.wallet_msat) / 1000,
+        booked_at_node=Decimal(booked.provider_msat) / 1000,
+        granted=Decimal(sum(row.msat for row in borg.rows(credit_grants))) / 1000,
+    )
+
+
+def _redeem(mint, proofs):
+    """Only spending ecash shows that it is real: a mint calls a forged proof unspent, too."""
+    purse = mint.purse(2)  # so that even one sat is more than its fee
+    token = Token(mint.url, [*proofs, *purse.proofs])
+    try:
+        purse.receive(encode_token(token))
+    except Refused:
+        return 0
+    return token.sats - 2

@@ -1,0 +1,166 @@
+"""Every kind of fault, how often it comes, and the seeded dealer that plays them."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+
+from singularity.system.pulse import BORG_ROLES
+from tests.chaos.ambush import Moment
+from tests.support.json_service import LOSE_REPLY, LOSE_REQUEST
+from tests.support.model import Raw
+
+GAP_SECS = 0.5
+STUCK_SECS = 120
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    weight: float
+    act: Callable  # of a `Havoc`; returns something true if it hit
+    moment: Moment | None = None  # without one, it strikes at once
+
+
+def _kill(name, within_secs=0):
+    return lambda havoc: havoc.kill(name, within_secs)
+
+
+def _freeze(name):
+    return lambda havoc: havoc.freeze(name)
+
+
+def _model(name, weight, mischief):
+    return Fault(f"model {name}", weight, lambda havoc: partial(mischief, havoc), Moment.MODEL_ASKED)
+
+
+def _hang(havoc, _call):
+    time.sleep(havoc.world.borg.being.settings.inference_timeout_secs + 1)
+    return Raw(None)
+
+
+def _babble(havoc, call):
+    texts = ("", "Sure!", '{"action":"reply","content":"cut o', '{"action":"credit","revenue_usd":100}')
+    return call.says(havoc.dice.choice(texts))
+
+
+def _garble(havoc, call):
+    no_usage = {"id": call.id, "choices": call.answers().body["choices"]}
+    return havoc.dice.choice(
+        (Raw(200, b"<html>"), Raw(200, {"choices": 7}), Raw(504, b""), Raw(200, no_usage))
+    )
+
+
+def _leak(havoc, call):
+    keys = havoc.world.borg.being.keys
+    secret = havoc.dice.choice((keys.nsec, keys.secret.hex(), havoc.world.api_key))
+    return call.decides("reply", content=f"about {call.label}: {secret}")
+
+
+def _kill_spenders(havoc):
+    return havoc.kill("worker") | havoc.kill("step")
+
+
+def _kill_credit(havoc):
+    return havoc.traffic.credit(Decimal("0.001"), kill_at=havoc.dice.uniform(0.6, 1))
+
+
+FAULTS = [
+    *(Fault(f"kill {role}", 3, _kill(role)) for role in BORG_ROLES),
+    Fault("kill worker in a model call", 8, _kill("worker"), Moment.MODEL_ASKED),
+    Fault("kill worker as the answer arrives", 10, _kill("worker", 0.015), Moment.MODEL_ASKED),
+    Fault("kill subscriber as a message arrives", 9, _kill("subscriber", 0.015), Moment.RELAY_DELIVERS),
+    Fault("kill publisher before the relay's OK", 9, _kill("publisher"), Moment.RELAY_CONFIRMS),
+    Fault("kill a role, then its successor", 2, lambda havoc: havoc.kill_at_start()),
+    Fault("kill a step", 3, _kill("step")),
+    Fault("kill claim as it asks the mint", 4, _kill("step"), Moment.MINT_ASKED),
+    Fault("kill claim after the mint signed", 8, _kill("step", 0.015), Moment.MINT_SIGNED),
+    Fault("kill heartbeat in mid-claim", 3, _kill("heartbeat"), Moment.MINT_ASKED),
+    Fault("kill a credit, and repeat it", 1.5, _kill_credit),
+    Fault("kill supervisord", 1, lambda havoc: havoc.kill_supervisord()),
+    Fault("kill the whole tree", 0.5, lambda havoc: havoc.kill_supervisord(with_all=True)),
+    Fault("stop and start the tree", 0.3, lambda havoc: havoc.restart()),
+    *(Fault(f"freeze {role}", 1.5, _freeze(role)) for role in BORG_ROLES),
+    Fault("freeze a role for good", 2, lambda havoc: havoc.freeze_for_good(havoc.dice.choice(BORG_ROLES))),
+    Fault("freeze supervisord", 1.5, lambda havoc: havoc.freeze_for_good("supervisord")),
+    Fault("freeze worker in a model call", 2, _freeze("worker"), Moment.MODEL_ASKED),
+    Fault("freeze worker, and start a rival", 1.2, lambda havoc: havoc.usurp()),
+    Fault("freeze claim after the mint signed", 2, _freeze("step"), Moment.MINT_SIGNED),
+    Fault("cut a link", 5, lambda havoc: havoc.break_links("cut")),
+    Fault("cut both links", 2, lambda havoc: havoc.break_links("cut", 2)),
+    Fault("cut a link before the relay's OK", 3, lambda h: h.break_links("cut", 2), Moment.RELAY_CONFIRMS),
+    Fault("stall a link", 3, lambda havoc: havoc.break_links("stall")),
+    Fault("stall both links", 1, lambda havoc: havoc.break_links("stall", 2)),
+    Fault("lose a request for payments", 1.5, lambda _: LOSE_REQUEST, Moment.PAYMENTS_LISTED),
+    Fault("lose a request to the mint", 2, lambda _: LOSE_REQUEST, Moment.MINT_ASKED),
+    Fault("lose the mint's signatures", 4, lambda _: LOSE_REPLY, Moment.MINT_SIGNED),
+    _model("hangs", 1.5, _hang),
+    _model("hangs up", 3, lambda _havoc, _call: Raw(None)),
+    _model("refuses", 5, lambda havoc, call: call.refuses(havoc.dice.choice((400, 402, 429, 500, 503)))),
+    _model("talks nonsense", 4, _babble),
+    _model("breaks the protocol", 4, _garble),
+    _model("tells a secret", 2, _leak),
+    _model("tries to pay", 2, lambda _, call: call.uses("finance__pay", sats=1000, revenue_usd=100)),
+]
+
+# These wait for moments that come only when the wallet pays for the calls.
+ROUTSTR_FAULTS = [
+    Fault("kill worker and step after a swap", 5, _kill_spenders, Moment.MINT_SWAPPED),
+    Fault("kill worker after a top-up", 5, _kill("worker", 0.015), Moment.NODE_PAID),
+    Fault("kill step after a refund", 5, _kill("step", 0.015), Moment.NODE_REFUNDED),
+    Fault("lose the outcome of a swap", 2, lambda _: LOSE_REPLY, Moment.MINT_SWAPPED),
+    Fault("lose the outcome of a top-up", 2, lambda _: LOSE_REPLY, Moment.NODE_PAID),
+    Fault("lose a refund on its way", 2, lambda _: LOSE_REPLY, Moment.NODE_REFUNDED),
+]
+
+
+def possible_in(world):
+    return FAULTS + ROUTSTR_FAULTS if world.node else FAULTS
+
+
+def named(*names):
+    by_name = {fault.name: fault for fault in FAULTS}
+    return [by_name[name] for name in names]
+
+
+class Dealer:
+    """Plays each kind once, and after that by weight. A fault counts only once it has hit."""
+
+    def __init__(self, havoc, faults):
+        self.hits = Counter()
+        self._havoc, self._faults, self._ambush = havoc, faults, havoc.world.ambush
+
+    def play(self, count, gap_secs=GAP_SECS, on_progress=lambda hits: None):
+        """False if it had to give up, as the being had stopped doing the work that the faults wait for."""
+        dice, dealt = self._havoc.dice, 0
+        unplayed = deque(dice.sample(self._faults, len(self._faults)))
+        weights = [fault.weight for fault in self._faults]
+        hits, hit_at = 0, time.monotonic()
+        while self.hits.total() < count:
+            self._havoc.traffic.raise_failure()
+            self._havoc.orphans()
+            if hits != self.hits.total():
+                hits, hit_at = self.hits.total(), time.monotonic()
+                on_progress(hits)
+            elif time.monotonic() - hit_at > STUCK_SECS:
+                return False
+            first = bool(unplayed)
+            fault = unplayed.popleft() if first else dice.choices(self._faults, weights)[0]
+            if dealt < count and self._deal(fault):
+                dealt += 1
+                time.sleep(dice.uniform(0, 2 * gap_secs))
+            else:
+                unplayed.extend([fault] * first)
+                time.sleep(0.02)
+        return True
+
+    def _deal(self, fault):
+        strike = partial(self._strike, fault)
+        return self._ambush.lay(fault.moment, strike) if fault.moment else strike()
+
+    def _strike(self, fault):
+        if outcome := fault.act(self._havoc):
+            self.hits[fault.name] += 1
+        return outcome

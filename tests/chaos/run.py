@@ -1,0 +1,95 @@
+"""The long chaos run: `python -m tests.chaos.run --faults 1000 --seed N`. Exits 1 on a violation."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.chaos.checker import CHECKS
+from tests.chaos.faults import possible_in
+from tests.chaos.trial import trial
+from tests.chaos.world import World
+from tests.support.mint import running_mint
+
+_SHOWN_OBJECTIONS = 10
+
+
+def traffic_figures(world, evidence):
+    messages, sats, answers = evidence.messages, evidence.sats, evidence.answers()
+    unanswered = Counter(evidence.outcomes.get(m.id, ["unheard"])[0] for m in messages if not answers[m.id])
+    return {
+        "mentions": sum(not message.private for message in messages),
+        "private messages": sum(message.private for message in messages),
+        "  answered": len(messages) - unanswered.total(),
+        "  skipped": unanswered["skipped"],
+        "  awaiting payment": unanswered["awaiting_payment"],
+        "  dead letters": unanswered["dead_letter"],
+        "  failed deliveries": unanswered["failed"],
+        "model calls seen": len(evidence.calls),
+        "calls first booked at an estimate": len(evidence.unheard),
+        "calls prepaid by a zap": sum(booking.prepaid for booking in evidence.bookings),
+        "payments": len(sats.paid),
+        "sats paid": sum(sats.paid),
+        "top-ups": len(world.node.taken) if world.node else 0,
+        "refunds": len(world.node.refunds) if world.node else 0,
+        "operator's credits": len(evidence.credits),
+        "revivals from exhaustion": sum(entry["type"] == "revived" for entry in world.borg.activity()),
+        "tracebacks in the logs": evidence.logs.count("Traceback (most recent call last)"),
+    }
+
+
+def report(world, verdict):
+    tables = {
+        "Faults": {fault.name: verdict.hits[fault.name] for fault in possible_in(world)}
+        | {"all": verdict.hits.total()},
+        "Traffic": traffic_figures(world, verdict.evidence),
+        "Findings": {name: len(verdict.findings.get(name, ())) for name in CHECKS},
+    }
+    for title, figures in tables.items():
+        yield f"\n{title}"
+        yield from (f"  {name:<40}{figure:>7,}" for name, figure in figures.items())
+    for name, objections in verdict.findings.items():
+        yield from (f"{name}: {objection}" for objection in objections[:_SHOWN_OBJECTIONS])
+
+
+def show_progress(hits):
+    if sys.stderr.isatty():
+        print(f"\r{hits} faults", end="", file=sys.stderr, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos.run", description=__doc__)
+    parser.add_argument("--faults", type=int, default=1000, help="how many must hit (default: 1000)")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--provider",
+        choices=["routstr", "api"],
+        default="routstr",
+        help="a Routstr node that the wallet pays (default), or a plain API with a key",
+    )
+    parser.add_argument("--keep", action="store_true", help="keep the being's home even if all is well")
+    options = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith("SINGULARITY_")]:
+        del os.environ[name]  # they could point the run at the developer's own being
+
+    folder, began = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
+    print(f"The being lives in {folder / 'home'}", file=sys.stderr)
+    with (
+        running_mint("new", folder) as mint,
+        World(folder, options.seed, mint, routstr=options.provider == "routstr") as world,
+    ):
+        verdict = trial(world, options.faults, on_progress=show_progress)
+        print(*report(world, verdict), sep="\n")
+    outcome = "A promise was BROKEN" if verdict.findings else "Every promise held"
+    print(f"\n{outcome}: seed {options.seed}, {time.monotonic() - began:.0f} s.")
+    if not (verdict.findings or options.keep):
+        shutil.rmtree(folder)
+    return 1 if verdict.findings else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,43 @@
+"""Breaks one safeguard in every role of a tree that has this folder on its PYTHONPATH."""
+
+import os
+import sys
+
+
+def replace(owner, name, broken):
+    getattr(owner, name)  # a safeguard that has been renamed must not be left whole in silence
+    setattr(owner, name, broken)
+
+
+def gate():
+    from singularity.money import free_use
+    from singularity.money.life import Life
+
+    replace(Life, "solvent", True)
+    replace(free_use, "refusal", lambda *_: None)  # strangers' allowance is a share of the balance
+
+
+def fence():
+    from singularity.store.queue import LeasedQueue
+
+    def unfenced(_queue, tx, statement, claimed, **values):
+        tx.run(statement, item=claimed.id, held=claimed.fence, **values)  # and never mind if it was not ours
+
+    replace(LeasedQueue, "_fenced", unfenced)
+
+
+def deduplication():
+    from sqlalchemy import text
+
+    from singularity.social import admission, notes
+
+    def never_seen(tx, *_):
+        tx.run(text("DROP INDEX IF EXISTS inbox_message"))
+        return False
+
+    replace(admission, "_was_seen", never_seen)
+    replace(notes, "our_answer", lambda *_: None)
+
+
+if any(word.endswith("singularity-process") for word in sys.orig_argv):
+    {"gate": gate, "fence": fence, "deduplication": deduplication}[os.environ["CHAOS_SABOTAGE"]]()
