@@ -34,7 +34,10 @@ def _rescan(being: Being) -> None:
         with being.store.write() as tx:
             incident = incidents.report(tx, incidents.RESTORED_WALLET, str(error))
             if incident.failures > 2:  # the restore itself counts as the first
-                text = f"The restored being does not think until its wallet can be checked: {error}"
+                text = (
+                    f"The restored being does not think until its wallet can be checked: {error}. "
+                    "If a mint is gone for good, `singularity wallet write-off` gives it up."
+                )
                 alerts.add(tx, f"incident {incident.id}", text)
         raise
     log.info("checked the restored wallet against its mints: %+d sats", change_sats)
