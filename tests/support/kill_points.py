@@ -4,6 +4,7 @@ The points are: just before and just after each HTTP request that carries a body
 request, and just before and just after each durable commit. One warm server forks every victim.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -82,6 +83,9 @@ def _victim(folder, point, function, arguments):
 
 
 def _serve():
+    for module in ("encodings.idna", "netrc", "singularity.money.wallet.follow_ups"):
+        importlib.import_module(module)  # or every victim would
+    gc.disable()
     for line in sys.stdin:
         folder, point, function, arguments = json.loads(line)
         if ":" in function:

@@ -124,6 +124,13 @@ def old_mint(tmp_path_factory):
         yield running
 
 
+@pytest.fixture
+def short_scans(monkeypatch):
+    """Nutshell takes a millisecond for each note that a scan asks about. A short gap is the stricter one."""
+    monkeypatch.setattr("singularity.money.wallet.scanning.BATCH", 20)
+    monkeypatch.setattr("singularity.money.wallet.scanning.GAP", 20)
+
+
 @pytest.fixture(params=["mint", "old_mint"])
 def any_mint(request):
     return request.getfixturevalue(request.param)

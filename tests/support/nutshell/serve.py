@@ -1,6 +1,13 @@
 """Runs in Nutshell's own venv: the real mint, plus two routes through which tests steer it."""
 
+# ruff: noqa: E402
+import gc
+import sys
+
+gc.disable()  # its imports make many objects and no garbage
+
 import uvicorn
+from bitstring import BitArray
 from cashu.core.base import Unit
 from cashu.core.settings import settings
 from cashu.mint.app import app
@@ -20,4 +27,20 @@ async def rotate():
     await ledger.rotate_next_keyset(Unit.sat, input_fee_ppk=settings.mint_input_fee_ppk)
 
 
+def words_to_bits(words):
+    return BitArray(bin="".join(f"{word:05b}" for word in words))
+
+
+def bits_to_words(bits):
+    text = bits.bin
+    return [int(text[start : start + 5], 2) for start in range(0, len(text), 5)]
+
+
+# The invoice library's own two conversions take half of the mint's time.
+sys.modules["bolt11.decode"].u5_to_bitarray = words_to_bits
+sys.modules["bolt11.encode"].bitarray_to_u5 = bits_to_words
+
+gc.freeze()
+gc.set_threshold(50_000)
+gc.enable()
 uvicorn.run(app, host="127.0.0.1", port=settings.mint_listen_port, log_level="warning")
