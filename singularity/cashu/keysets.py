@@ -62,6 +62,11 @@ class Keysets:
     def fee_sats(self, inputs: Iterable[Proof]) -> int:
         return -(-sum(self[proof.id].input_fee_ppk or 0 for proof in inputs) // 1000)
 
+    def after_fee_sats(self, inputs: Sequence[Proof]) -> int:
+        if (sats := total(inputs) - self.fee_sats(inputs)) <= 0:
+            raise CashuError("the ecash is worth no more than the mint's fee for taking it")
+        return sats
+
     def fee_for_new_sats(self, notes: int) -> int:
         """What it will cost to spend so many notes of the active keyset."""
         return -(-notes * (self.active.input_fee_ppk or 0) // 1000)

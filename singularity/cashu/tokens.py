@@ -6,7 +6,7 @@ from typing import Any
 import cbor2
 import msgspec
 
-from singularity.cashu.notes import CashuError, Dleq, Proof, Secretive, normal_mint_url, total
+from singularity.cashu.notes import MAX_SATS, CashuError, Dleq, Proof, Secretive, normal_mint_url, total
 
 MAX_TOKEN_CHARS = 500_000
 MAX_PROOFS = 1000
@@ -51,10 +51,10 @@ def decode_token(text: str) -> Token:
         raise CashuError("the token is not in sats")
     if not 0 < len(proofs) <= MAX_PROOFS:
         raise CashuError(f"a token must hold between 1 and {MAX_PROOFS} proofs")
-    if len({proof.secret for proof in proofs}) < len(proofs) or any(
-        p.amount.bit_count() != 1 for p in proofs
-    ):
-        raise CashuError("the token repeats a proof, or has one of an impossible amount")
+    if len({proof.secret for proof in proofs}) < len(proofs):
+        raise CashuError("the token repeats a proof")
+    if total(proofs) > MAX_SATS or any(proof.amount.bit_count() != 1 for proof in proofs):
+        raise CashuError("the token has an impossible amount")
     return Token(normal_mint_url(mint_url), proofs)
 
 

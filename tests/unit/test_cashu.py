@@ -99,6 +99,7 @@ def test_a_v3_token_is_read():
         (v4(m="file:///etc/passwd"), "http or https"),
         (v4(t=[{"i": bytes(8), "p": [entry(), entry()]}]), "repeats"),
         (v4(t=[{"i": bytes(8), "p": [entry(a=3)]}]), "impossible amount"),
+        (v4(t=[{"i": bytes(8), "p": [entry(a=2**50, s=s) for s in "ab"]}]), "impossible amount"),
         (v4(t=[{"i": bytes(8), "p": [entry(a=-2)]}]), "damaged"),
         (v4(t=[{"i": bytes(8), "p": [entry(a=2**64)]}]), "damaged"),
     ],
