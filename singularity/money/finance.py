@@ -9,7 +9,7 @@ from sqlalchemy import or_
 from singularity.being import Being
 from singularity.clients.lnurl import LightningAddress
 from singularity.money import sats as sats_book
-from singularity.money.wallet.interface import Kind, Operation, Purpose, State, Wallet
+from singularity.money.wallet.interface import Failure, Kind, Operation, Purpose, Wallet
 from singularity.money.wallet.records import find_operations
 from singularity.nostr import events
 from singularity.nostr.keys import parse_event_id, parse_pubkey
@@ -113,9 +113,16 @@ def _recent(tx: Tx) -> list[Operation]:
 
 
 def _cost_sats(operation: Operation) -> int:
-    if operation.kind is not Kind.PAY or operation.state is State.FAILED:
-        return operation.fee_sats
-    return operation.sats + operation.fee_sats if operation.done else operation.most_sats
+    if operation.kind is not Kind.PAY:  # to or from a daemon, which may have lost `most_sats` on the way
+        return operation.fee_sats + operation.most_sats
+    paid_sats = operation.sats if operation.done else 0
+    return operation.most_sats if _outcome(operation) == "unknown" else paid_sats + operation.fee_sats
+
+
+def _outcome(operation: Operation) -> Status:
+    if not operation.finished or operation.failure is Failure.ABANDONED:
+        return "unknown"
+    return "paid" if operation.done else "failed"
 
 
 def _operation_id(payment_id: str) -> str:
@@ -125,7 +132,7 @@ def _operation_id(payment_id: str) -> str:
 
 
 def _payment(operation: Operation) -> Payment:
-    outcome: Status = "paid" if operation.done else "failed" if operation.finished else "unknown"
+    outcome = _outcome(operation)
     detail = {
         "paid": "The recipient has the money.",
         "failed": f"Nothing was paid: {operation.problem}.",

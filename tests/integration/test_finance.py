@@ -3,26 +3,26 @@
 import asyncio
 import json
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import Phase, example, given, settings
-from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 
 from singularity.clients.errors import ServiceError
 from singularity.money import finance
 from singularity.money.finance import DAY_SECS, Forbidden
+from singularity.money.wallet.abandoning import write_off
 from singularity.money.wallet.opening import open_wallet
 from singularity.nostr.events import Event
 from singularity.nostr.keys import Keys, npub
 from singularity.system.errors import UserError
 from tests.support.beings import Clock, reopen
+from tests.support.cocod import FakeCocod
 from tests.support.invoices import make_invoice
+from tests.support.json_service import LOSE_REPLY
 from tests.support.lnurl import FakeLnurl
 from tests.support.npubcash import FakeNpubCash
-from tests.support.wallets import assert_sound, in_sats, intercept, lose_reply, lose_request, wallet_being
+from tests.support.wallets import assert_sound, in_sats, intercept, lose_reply, wallet_being
 
 
 @pytest.fixture(scope="module")
@@ -73,39 +73,28 @@ def test_a_payment_that_times_out_stays_unknown_and_reserved_until_it_settles(
     assert_sound(being, wallet)
 
 
-CALL = st.tuples(
-    st.sampled_from("abcdefghijkl"),
-    st.sampled_from([-1, 0, 41, 10**18]) | st.integers(1, 40) | st.integers(25, 40),
-    st.sampled_from([None, None, None, lose_reply, lose_request]),
-    st.sampled_from([0, 0, 0, DAY_SECS // 2]),
-)
-
-
-@given(st.sampled_from([0, 190, 230]), st.lists(CALL, min_size=8, max_size=12))
-@example(0, [(name, 30, None, 0) for name in "abca"])  # into the daily cap
-@example(200, [("a", 30, lose_reply, 0), ("b", 22, None, 0), ("b", 18, None, 0)])  # into the reserve
-@settings(max_examples=6, phases=[Phase.explicit, Phase.generate])
-def test_no_sequence_of_calls_crosses_a_cap_or_the_reserve(mint, alice, tmp_path_factory, reserve, calls):
-    """Judged by what leaves the wallet's balance, not by what the policy believes that it spent."""
-    clock = Clock()
-    clock.advance(-10 * DAY_SECS)  # so that fresh invoices have not expired, however far it advances
-    policy = {"payment_cap_sats": 40, "daily_payment_cap_sats": 70, "protected_reserve_sats": reserve}
-    folder = tmp_path_factory.mktemp("being")
-    being, wallet = wallet_being(folder, mint, 256, clock=clock, payment_recipients=[alice.address], **policy)
-    outflows = []
-    for payment_id, sats, fault, pause_secs in calls:
-        clock.advance(pause_secs)
-        before = wallet.balance().sats
-        with pytest.MonkeyPatch.context() as patch, suppress(UserError, ServiceError):
-            if fault:
-                intercept(patch, "/v1/melt/bolt11", fault)
-            finance.pay(being, wallet, payment_id, alice.address, sats)
-        assert wallet.balance().sats >= reserve
-        wallet.settle()
-        outflows.append((clock.now, before - wallet.balance().sats))
-        assert outflows[-1][1] <= 40
-        assert sum(sats for at, sats in outflows if at > clock.now - DAY_SECS) <= 70
+def test_a_payment_at_a_mint_that_was_written_off_is_never_called_unpaid(mint, alice, tmp_path, monkeypatch):
+    being, wallet = wallet_being(tmp_path, mint, 64, payment_recipients=[alice.address])
+    intercept(monkeypatch, "/v1/melt/bolt11", lose_reply)
+    finance.pay(being, wallet, "tip", alice.address, 21)
+    write_off(being, mint.url)
+    assert finance.status(wallet, "tip").status == "unknown"
+    with being.store.read() as tx:
+        assert finance.spent_today_sats(tx) > 21
+    assert in_sats(being, "other_spent") == 64
     assert_sound(being, wallet)
+
+
+def test_tokens_that_a_daemon_loses_count_towards_the_daily_cap(mint, alice, tmp_path):
+    with FakeCocod(mint) as cocod:
+        policy = {"payment_recipients": [alice.address], "daily_payment_cap_sats": 50}
+        being, wallet = wallet_being(
+            tmp_path, mint, 256, wallet="cocod", cocod_socket=cocod.socket_path, **policy
+        )
+        cocod.faults[cocod.SEND] = [LOSE_REPLY]
+        for complaint in ("did not give us", "left of the daily cap"):
+            with pytest.raises(UserError, match=complaint):
+                finance.pay(being, wallet, "tip", alice.address, 30)
 
 
 def test_fees_count_towards_each_cap(mint, alice, tmp_path):

@@ -11,12 +11,25 @@ from msgspec.structs import replace as amend
 from singularity.cashu.keysets import Keyset
 from singularity.cashu.notes import CashuError
 from singularity.cashu.tokens import Token, decode_token, encode_token
+from singularity.clients.errors import Unreachable
 from singularity.money import sats
 from singularity.money.wallet import phrase
+from singularity.money.wallet.abandoning import write_off
+from singularity.money.wallet.builtin import MAX_SILENCES
 from singularity.money.wallet.desk import Desk
 from singularity.money.wallet.follow_ups import FOLLOW_UPS
-from singularity.money.wallet.interface import CannotAfford, Failure, Purpose, State, WalletBusy, WalletError
+from singularity.money.wallet.interface import (
+    Balance,
+    CannotAfford,
+    Failure,
+    Purpose,
+    State,
+    WalletBusy,
+    WalletError,
+)
 from singularity.money.wallet.opening import open_wallet
+from singularity.money.wallet.splitting import CROWD
+from singularity.money.wallet.withdrawing import withdraw
 from singularity.nostr.keys import Keys
 from singularity.store import facts
 from singularity.store.leases import LeaseLost
@@ -25,8 +38,10 @@ from singularity.store.schema.wallet import wallet_counters, wallet_proofs
 from singularity.system.addresses import free_port
 from tests.support.beings import Clock, life_of, reopen, rows
 from tests.support.invoices import make_invoice
+from tests.support.memory_mint import MemoryMint
 from tests.support.wallets import (
     assert_sound,
+    fall_silent,
     fund,
     in_sats,
     intercept,
@@ -34,6 +49,8 @@ from tests.support.wallets import (
     lose_request,
     wallet_being,
 )
+
+pytestmark = pytest.mark.usefixtures("short_scans")
 
 
 def test_money_goes_in_and_out_and_each_sat_is_booked_once(any_mint, tmp_path):
@@ -99,18 +116,20 @@ def test_a_quote_taken_between_our_look_and_our_request_is_not_income(mint, tmp_
     assert in_sats(being, "earned") == wallet.balance().sats == 0
 
 
-def test_our_invoice_waits_then_is_minted_or_lapses(mint, tmp_path):
+def test_our_invoice_is_minted_or_lapses_and_a_recovery_asks_again(mint, tmp_path):
     clock = Clock()
     _, wallet = wallet_being(tmp_path / "payee", mint, clock=clock)
     _, payer = wallet_being(tmp_path / "payer", mint, 64)
     with mint.settings(fakewallet_brr=False):
-        paid, _ = (wallet.invoice(name, 21, Purpose.DEPOSIT) for name in ("paid", "ignored"))
+        paid, late = (wallet.invoice(name, 21, Purpose.DEPOSIT) for name in ("paid", "ignored"))
         assert {operation.state for operation in wallet.settle()} == {State.WAITING}
         assert payer.pay("pay", paid.invoice, Purpose.WITHDRAWAL).done
         clock.advance(3 * 3600)
         outcomes = {operation.id: operation.state for operation in wallet.settle()}
     assert outcomes == {"paid": State.DONE, "ignored": State.FAILED}
     assert wallet.balance().sats == 21
+    assert payer.pay("late", late.invoice, Purpose.WITHDRAWAL).done
+    assert (wallet.rescan(whole=True), wallet.operation("ignored").done) == (21, True)
 
 
 def test_bad_tokens_and_invoices_are_refused_and_the_money_stays(mint, tmp_path):
@@ -179,6 +198,18 @@ def test_a_payment_that_fails_gives_the_sats_back(any_mint, tmp_path):
     assert (payment.state, wallet.balance().sats, in_sats(being, "other_spent")) == (State.FAILED, 127, 1)
     assert wallet.pay("pay", payment.invoice, Purpose.PAYMENT).state is State.FAILED
     assert wallet.pay("anew", any_mint.outside_invoice(50), Purpose.PAYMENT).done
+    assert_sound(being, wallet)
+
+
+def test_a_payment_is_looked_up_even_if_it_seems_never_to_have_left(mint, tmp_path, monkeypatch):
+    def hang_up_like_a_proxy(send):
+        send()
+        raise Unreachable("cannot connect")
+
+    being, wallet = wallet_being(tmp_path, mint, 128)
+    intercept(monkeypatch, "/v1/melt/bolt11", hang_up_like_a_proxy)
+    assert wallet.pay("pay", mint.outside_invoice(50), Purpose.PAYMENT).state is State.PENDING
+    assert [operation.done for operation in wallet.settle()] == [True]
     assert_sound(being, wallet)
 
 
@@ -255,11 +286,12 @@ def test_rotation_and_recovery_from_the_phrase_alone(any_mint, tmp_path, monkeyp
     assert_sound(heir, wallet)
 
 
-def test_a_wallet_with_its_own_phrase_sweeps_another(mint, tmp_path):
+def test_a_wallet_with_its_own_phrase_sweeps_another_past_a_dead_mint(mint, tmp_path):
     lost, _ = wallet_being(tmp_path / "lost", mint, 100)
     being, wallet = wallet_being(tmp_path / "other", mint, 8)
     own = being.home.seed_file.read_text()
-    assert phrase.recover(being, wallet, lost.home.seed_file.read_text(), []) == 99
+    with pytest.raises(WalletError, match="99 sats were recovered, but: cannot connect"):
+        phrase.recover(being, wallet, lost.home.seed_file.read_text(), ["http://127.0.0.1:1"])
     assert (wallet.balance().sats, being.home.seed_file.read_text()) == (107, own)
 
 
@@ -299,14 +331,70 @@ def test_refusals_leave_no_gap_for_a_recovery_to_stop_at(mint, tmp_path, monkeyp
     intercept(monkeypatch, "/v1/swap", lambda send: refusal)
     assert wallet.send("send", 5, Purpose.TOP_UP).state is State.FAILED
     assert (Desk(being).records.counters(), wallet.balance().sats) == (before, 128)
+    quote = mint.paid_quote(7).quote
+    intercept(monkeypatch, "/v1/mint/bolt11", lambda send: refusal)
+    assert wallet.claim("claim", mint.url, quote, Purpose.INCOME).state is State.PENDING
+    forged = amend(decode_token(mint.token(8)).proofs[0], amount=1024, dleq=None)
+    assert wallet.receive("forged", encode_token(Token(mint.url, [forged])), Purpose.REFUND).failure
+    assert Desk(being).records.counters() == before
     assert wallet.send("send", 5, Purpose.TOP_UP).done
+    assert [operation.done for operation in wallet.settle()] == [True]
+    assert_sound(being, wallet)
 
 
 def test_a_keyset_that_would_share_our_secrets_is_refused(old_mint, tmp_path):
     being, _ = wallet_being(tmp_path, old_mint, 1)
     twin = f"{int(old_mint.client.keysets().active.id, 16) + 2**31 - 1:016x}"
     with pytest.raises(CashuError, match="share its secrets"):
-        Desk(being).counter(Keyset(twin, "sat", True))
+        Desk(being).counter(old_mint.client, Keyset(twin, "sat", True))
+
+
+def test_a_mint_that_shows_the_keyset_of_another_is_refused_until_that_is_written_off(mint, tmp_path):
+    being, wallet = wallet_being(tmp_path, mint, 64, mint_url="")
+    alias = mint.url.replace("127.0.0.1", "localhost")
+    token = encode_token(Token(alias, decode_token(mint.token(8)).proofs))
+    assert "shows a keyset of" in wallet.receive("copy", token, Purpose.REFUND).problem
+    with pytest.raises(WalletError, match="shows a keyset of"):
+        phrase.recover(being, wallet, None, [alias])
+    write_off(being, mint.url)
+    assert phrase.recover(being, wallet, None, [alias]) == 64
+    assert wallet.receive("copy", token, Purpose.REFUND).done
+
+
+def test_a_dead_mint_can_be_written_off_and_its_ecash_is_kept(mint, old_mint, tmp_path, monkeypatch):
+    being, wallet = wallet_being(tmp_path, mint, 8)
+    fund(wallet, old_mint, 64)
+    intercept(monkeypatch, "/v1/swap", lose_request)
+    wallet.send("stuck", 20, Purpose.TOP_UP)
+    with monkeypatch.context() as patch:
+        fall_silent(patch, old_mint)
+        with pytest.raises(WalletError, match="no answer"):
+            wallet.rescan()
+        loss = write_off(being, old_mint.url)
+        assert (wallet.rescan(), wallet.settle(), wallet.balance()) == (0, [], Balance({mint.url: 8}))
+    assert loss.sats == in_sats(being, "other_spent") == old_mint.unspent_sats(loss.token) == 64
+    assert phrase.recover(being, wallet, None, [old_mint.url]) == 64
+    assert wallet.send("all", 20, Purpose.WITHDRAWAL).done
+    assert_sound(being, wallet)
+
+
+def test_a_mint_that_hangs_is_not_waited_on_for_every_operation(mint, tmp_path, monkeypatch):
+    _, wallet = wallet_being(tmp_path, mint)
+    asked = fall_silent(monkeypatch, mint)
+    for number in range(10):
+        wallet.claim(str(number), mint.url, "quote", Purpose.INCOME)
+    assert (len(wallet.settle()), len(asked)) == (10, 10 + MAX_SILENCES)
+
+
+def test_a_crowd_of_small_notes_can_all_be_withdrawn(tmp_path, monkeypatch):
+    mint = MemoryMint()
+    monkeypatch.setattr(Desk, "mint", lambda *_: mint)
+    being, wallet = wallet_being(tmp_path, mint)
+    for _ in range(60):
+        fund(wallet, mint, 1023)
+    withdrawal = withdraw(being, wallet, "all", None, None)
+    assert withdrawal.sats == 60 * 1023 - in_sats(being, "other_spent") == mint.owed_sats > 61_000
+    assert len(decode_token(withdrawal.token).proofs) <= CROWD and wallet.merge() == []
 
 
 def test_a_missing_phrase_is_not_silently_replaced(mint, tmp_path):

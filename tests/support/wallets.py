@@ -7,6 +7,7 @@ from singularity.clients.errors import NoAnswer
 from singularity.clients.http import Http
 from singularity.clients.mint import Mint
 from singularity.money import btc_price, sats
+from singularity.money.wallet import builtin, splitting
 from singularity.money.wallet.interface import Purpose
 from singularity.money.wallet.opening import open_wallet
 from singularity.money.wallet.records import Records
@@ -56,6 +57,26 @@ def intercept(monkeypatch, path, handler):
         return real(http, method, asked, **options)
 
     monkeypatch.setattr(Http, "request", request)
+
+
+def fall_silent(monkeypatch, mint):
+    """No request to this mint is answered. Returns the list of their paths, which grows."""
+    real, asked = Http.request, []
+
+    def request(http, method, path, **options):
+        if http.base_url != mint.url:
+            return real(http, method, path, **options)
+        asked.append(path)
+        raise NoAnswer("no answer from the mint")
+
+    monkeypatch.setattr(Http, "request", request)
+    return asked
+
+
+def swap_everything(being):
+    """One swap of all the notes, as a renewal makes it. It changes constants, so run it in a victim."""
+    splitting.CROWD, builtin.MAX_RENEWALS = 0, 1
+    open_wallet(being).renew()
 
 
 def lose_reply(send):

@@ -2,16 +2,17 @@
 
 import logging
 import uuid
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from singularity.being import Being
 from singularity.cashu.bolt11 import BadInvoice, Invoice, read_invoice
-from singularity.cashu.keysets import MAX_INPUTS, Keysets
+from singularity.cashu.keysets import Keysets
 from singularity.cashu.notes import MAX_SATS, CashuError, normal_mint_url, total
 from singularity.cashu.tokens import decode_token
-from singularity.clients.errors import BadAnswer, ServiceError, Unreachable
+from singularity.clients.errors import BadAnswer, NoAnswer, ServiceError, Unreachable
 from singularity.money.wallet import incoming, melting, scanning, splitting
 from singularity.money.wallet.desk import Desk, done
 from singularity.money.wallet.interface import (
@@ -26,6 +27,8 @@ from singularity.money.wallet.interface import (
 from singularity.money.wallet.plans import Plan, Step
 
 MAX_STEPS = 6  # in one call: enough to plan, meet a retired keyset and a stale counter, and finish
+MAX_SILENCES = 3  # of one mint in one round: waiting on it for every operation would hog the wallet
+MAX_RENEWALS = 20  # at one mint in one call
 KEEP_RESERVE = (Purpose.TOP_UP, Purpose.PAYMENT)
 WAYS_IN = (Purpose.INCOME, Purpose.DEPOSIT, Purpose.REFUND, Purpose.RECLAIM)
 
@@ -128,7 +131,13 @@ class BuiltinWallet:
 
     def renew(self) -> list[Operation]:
         with self._working():
-            return [renewal for url in self._records.balance().by_mint if (renewal := self._renew_at(url))]
+            return [renewal for url in self._records.balance().by_mint for renewal in self._renew_at(url)]
+
+    def merge(self) -> list[Operation]:
+        with self._working():
+            mints = self._records.balance().by_mint
+            crowded = (url for url in mints if len(self._records.proofs(url)) > splitting.CROWD)
+            return [renewal for url in crowded for renewal in self._renew_at(url)]
 
     def rescan(self, more_mints: Sequence[str] = (), *, whole: bool = False) -> int:
         with self._working():
@@ -137,6 +146,9 @@ class BuiltinWallet:
             for mint_url in self._desk.known_mints(more_mints):
                 try:
                     change += scanning.rescan(self._desk, mint_url, whole=whole)
+                    for claim in self._records.given_up_claims(mint_url) if whole else ():
+                        retried = self._take_in(claim, None)
+                        change += retried.sats if retried.done else 0
                 except (ServiceError, CashuError) as error:  # one dead mint must not hide the others' money
                     errors.append(str(error))
             if errors:
@@ -242,31 +254,29 @@ class BuiltinWallet:
                 raise CannotAfford(message, most_sats - spare)
         return replace(operation, most_sats=most_sats)
 
-    def _renew_at(self, mint_url: str) -> Operation | None:
+    def _renew_at(self, mint_url: str) -> Iterator[Operation]:
         try:
             keysets = self._desk.mint(mint_url).keysets()
-            retired = {keyset.id for keyset in keysets.all.values() if not keyset.active}
-            old = [proof for proof in self._records.proofs(mint_url) if proof.id in retired][:MAX_INPUTS]
-            if total(old) <= keysets.fee_sats(old):
-                return None
-            operation = Operation(
-                f"renew:{uuid.uuid4().hex}", Kind.MOVE, Purpose.UPKEEP, mint_url, total(old)
-            )
-            split = splitting.Split(old, 0, keysets.fee_sats(old), swapped=True)
-            return self._carry_on(splitting.begin(self._desk, operation, keysets, split))
+            for _ in range(MAX_RENEWALS):
+                if not (split := splitting.renewal(self._records.proofs(mint_url), keysets)):
+                    return
+                name = f"renew:{uuid.uuid4().hex}"
+                wanted = Operation(name, Kind.MOVE, Purpose.UPKEEP, mint_url, total(split.inputs))
+                yield (renewal := self._carry_on(splitting.begin(self._desk, wanted, keysets, split)))
+                if not renewal.done:
+                    return
         except (ServiceError, CashuError) as error:
-            log.warning("the ecash of %s was not checked for retired keysets: %s", mint_url, error)
-            return None
+            log.warning("the ecash of %s was not renewed: %s", mint_url, error)
 
     def _settle(self, which: Callable[[Operation], bool] = lambda _: True) -> list[Operation]:
-        silent: set[str] = set()  # a mint that is down gets one try, not one for each operation
+        silences: Counter[str] = Counter()
         return [
-            operation if operation.mint_url in silent else self._carry_on(operation, silent)
+            self._carry_on(operation, silences) if silences[operation.mint_url] < MAX_SILENCES else operation
             for operation in self._records.unfinished()
             if which(operation)
         ]
 
-    def _carry_on(self, operation: Operation, silent: set[str] | None = None) -> Operation:
+    def _carry_on(self, operation: Operation, silences: Counter[str] | None = None) -> Operation:
         try:
             for _ in range(MAX_STEPS):
                 if operation.finished:
@@ -277,8 +287,8 @@ class BuiltinWallet:
                 if operation.state is State.WAITING:
                     break
         except (ServiceError, CashuError, WalletError) as error:
-            if isinstance(error, Unreachable) and silent is not None:
-                silent.add(operation.mint_url)
+            if isinstance(error, Unreachable | NoAnswer) and silences is not None:
+                silences[operation.mint_url] += 1
             log.warning("wallet operation %s is not settled yet: %s", operation.id, error)
             return self._records.note_problem(operation, str(error))
         return operation

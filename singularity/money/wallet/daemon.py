@@ -23,6 +23,7 @@ from singularity.clients.errors import BadAnswer, NoAnswer, ServiceError, Unreac
 from singularity.clients.refusals import Refused
 from singularity.money.wallet.builtin import BuiltinWallet
 from singularity.money.wallet.desk import done, failed
+from singularity.money.wallet.exchange import NotYet
 from singularity.money.wallet.interface import Balance, CannotAfford, Kind, Operation, Purpose, WalletError
 from singularity.money.wallet.plans import Plan, Step
 from singularity.money.wallet.scanning import rescan
@@ -129,9 +130,8 @@ class DaemonWallet(BuiltinWallet):
         problem = (
             f"A token that {self._daemon.name} made never reached us; reclaim it from the daemon's history"
         )
-        return self._records.keep(
-            failed(operation, problem), None, lost_sats=min(drop, operation.sats + margin)
-        )
+        operation = replace(failed(operation, problem), most_sats=min(drop, operation.sats + margin))
+        return self._records.keep(operation, None, lost_sats=operation.most_sats)
 
     def _fetches_are_settled(self) -> bool:
         """A fetch is judged by the daemon's balance, so nothing of ours may move that until it has been."""
@@ -182,7 +182,7 @@ class DaemonWallet(BuiltinWallet):
             return operation
         if states == {"UNSPENT"} and isinstance(refusal, Refused):
             return self._records.keep(failed(operation, refusal), None)
-        raise refusal or NoAnswer(f"{self._daemon.name} has not redeemed the token yet")
+        raise refusal or NotYet(f"{self._daemon.name} has not redeemed the token yet")
 
     def _move(self, name: str, mint_url: str, sats: int) -> Operation:
         return Operation(f"{self._serving}/{name}", Kind.MOVE, Purpose.UPKEEP, mint_url, sats)

@@ -43,8 +43,12 @@ class Desk:
         named = (normal_mint_url(url) for url in (self.being.settings.mint_url, *more_mints) if url)
         return sorted({*named, *self.records.mints()})
 
-    def counter(self, keyset: Keyset) -> int:
-        """Refuses a keyset whose id was ground to share another's secrets, which is a way to steal them."""
+    def counter(self, mint: Mint, keyset: Keyset) -> int:
+        """Refuses an id that was copied or ground to share another's secrets, a way to steal them."""
+        if (owner := self.records.mint_of(keyset.id)) and owner != mint.url:
+            raise CashuError(
+                f"the mint shows a keyset of {owner}; if that has moved here, write it off first"
+            )
         counters = self.records.counters()
         twins = (known for known in counters if known != keyset.id and known[:2] == keyset.id[:2] == "00")
         if any(derivation_index(twin) == derivation_index(keyset.id) for twin in twins):
@@ -57,7 +61,7 @@ class Desk:
         """Fresh outputs, and the counter to record together with them. Sorted, so none looks like change."""
         if not mint.keys(keyset).keys() >= set(amounts):
             raise CashuError("the mint has no note large enough for this amount")
-        first = self.counter(keyset)
+        first = self.counter(mint, keyset)
         outputs = tuple(
             self.seed.output(keyset.id, n, amount) for n, amount in enumerate(sorted(amounts), first)
         )

@@ -9,10 +9,14 @@ from collections.abc import Callable, Sequence
 from singularity.cashu.blinding import quote_signatures, unblind
 from singularity.cashu.keysets import Keyset, Keysets
 from singularity.cashu.notes import Output, Proof, Signature
-from singularity.clients.errors import BadAnswer, NoAnswer
+from singularity.clients.errors import BadAnswer, ServiceError
 from singularity.clients.mint import OUTPUTS_TAKEN, Mint
 from singularity.clients.refusals import Refused
 from singularity.money.wallet.plans import Plan
+
+
+class NotYet(ServiceError):
+    """The service answers, but its answer does not settle the matter."""
 
 
 class NotExchanged(Exception):
@@ -62,7 +66,7 @@ def _remembered(mint: Mint, plan: Plan, keyset: Keyset, refusal: Refused) -> lis
     if states <= {"SPENT", "ISSUED"} and _answers(signatures, plan.outputs):
         return signatures
     if "PENDING" in states or (signatures and not used and _used_since(mint, plan)):
-        raise NoAnswer(f"{mint.http.host} is still working on it")
+        raise NotYet(f"{mint.http.host} is still working on it")
     reused = bool(signatures) or (not used and refusal.code in OUTPUTS_TAKEN)
     raise NotExchanged(refusal, taken=used, reused=reused, rotated=not mint.keysets()[keyset.id].active)
 

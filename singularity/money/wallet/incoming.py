@@ -8,10 +8,9 @@ from singularity.cashu.blinding import is_forged
 from singularity.cashu.bolt11 import BadInvoice, read_invoice
 from singularity.cashu.notes import CashuError, denominations, total
 from singularity.cashu.tokens import decode_token
-from singularity.clients.errors import NoAnswer
 from singularity.clients.refusals import Refused
 from singularity.money.wallet.desk import Desk, done, failed
-from singularity.money.wallet.exchange import NotExchanged
+from singularity.money.wallet.exchange import NotExchanged, NotYet
 from singularity.money.wallet.interface import Failure, Kind, Operation, State
 from singularity.money.wallet.plans import Plan, Step
 from singularity.money.wallet.scanning import rescan
@@ -41,9 +40,10 @@ def advance(desk: Desk, operation: Operation, plan: Plan) -> Operation:
             )
         return desk.records.keep(failed(operation, error, failure), plan)
     keysets = mint.keysets()
-    amounts = denominations(operation.sats - keysets.fee_sats(plan.inputs))
+    amounts = denominations(keysets.after_fee_sats(plan.inputs) if plan.inputs else operation.sats)
     outputs, counters = desk.outputs(mint, keysets.active, amounts)
-    return desk.records.keep(operation, amend(plan, step=Step.EXCHANGE, outputs=outputs), counters=counters)
+    plan = amend(plan, step=Step.EXCHANGE, outputs=outputs)
+    return _exchange(desk, desk.records.keep(operation, plan, counters=counters), plan, first_try=True)
 
 
 def _examine_quote(desk: Desk, operation: Operation, plan: Plan) -> tuple[Operation, Plan]:
@@ -54,7 +54,7 @@ def _examine_quote(desk: Desk, operation: Operation, plan: Plan) -> tuple[Operat
     if quote.state == "ISSUED":
         raise _NoMoney(Failure.TAKEN, "someone else has minted the quote")
     if quote.state == "PENDING":
-        raise NoAnswer("the mint is still working on the quote")
+        raise NotYet("the mint is still working on the quote")
     if quote.pubkey and quote.pubkey[2:] != desk.being.pubkey:
         raise CashuError("the quote is locked to another key than the being's")
     sats = quote.amount or (read_invoice(quote.request).amount_msat or 0) // 1000
@@ -72,6 +72,7 @@ def _lapsed(desk: Desk, operation: Operation) -> bool:
 def _examine_token(desk: Desk, operation: Operation, plan: Plan) -> Plan:
     mint = desk.mint(operation.mint_url)
     keysets = mint.keysets()
+    desk.counter(mint, keysets.active)
     inputs = tuple(
         amend(proof, id=keysets[proof.id].id) for proof in decode_token(operation.token or "").proofs
     )
@@ -83,30 +84,33 @@ def _examine_token(desk: Desk, operation: Operation, plan: Plan) -> Plan:
     if "SPENT" in states:
         raise _NoMoney(Failure.TAKEN, "the token has already been spent")
     if "PENDING" in states:
-        raise NoAnswer("someone is spending the token at this moment")
-    if total(inputs) <= keysets.fee_sats(inputs):
-        raise CashuError("the token is worth no more than the mint's fee for taking it")
+        raise NotYet("someone is spending the token at this moment")
+    keysets.after_fee_sats(inputs)
     return amend(plan, inputs=inputs)
 
 
-def _exchange(desk: Desk, operation: Operation, plan: Plan) -> Operation:
+def _exchange(desk: Desk, operation: Operation, plan: Plan, *, first_try: bool = False) -> Operation:
     try:
         proofs = desk.exchange(operation, plan)
     except NotExchanged as refusal:
-        return _after_refusal(desk, operation, plan, refusal)
+        return _after_refusal(desk, operation, plan, refusal, first_try)
     operation = done(operation, operation.sats - total(proofs))
     return desk.records.keep(operation, None, spent=plan.inputs, gained=proofs)
 
 
-def _after_refusal(desk: Desk, operation: Operation, plan: Plan, refusal: NotExchanged) -> Operation:
+def _after_refusal(
+    desk: Desk, operation: Operation, plan: Plan, refusal: NotExchanged, first_try: bool
+) -> Operation:
+    afresh = Plan(Step.EXAMINE, plan.quote_id)
     if refusal.reused or refusal.rotated:
-        operation = desk.records.keep(operation, Plan(Step.EXAMINE, plan.quote_id))
+        operation = desk.records.keep(operation, afresh)
         if refusal.reused:
             rescan(desk, operation.mint_url)
         return operation
+    # While an earlier request may yet land, another try must send the same outputs, and so find them.
+    plan, counters = (afresh, desk.unused(plan.outputs)) if first_try else (plan, None)
     if operation.kind is Kind.CLAIM and not refusal.taken:
-        raise NoAnswer(f"the quote is paid, but {refusal}")  # the mint owes it to us: go on asking
-    # The plan is kept: another try sends the same outputs, and so finds them if they were signed.
-    return desk.records.keep(
-        failed(operation, refusal, Failure.TAKEN if refusal.taken else Failure.REFUSED), plan
-    )
+        desk.records.keep(operation, plan, counters=counters)
+        raise NotYet(f"the quote is paid, but {refusal}")  # the mint owes it to us: go on asking
+    failure = Failure.TAKEN if refusal.taken else Failure.REFUSED
+    return desk.records.keep(failed(operation, refusal, failure), plan, counters=counters)

@@ -64,6 +64,7 @@ class State(StrEnum):
 class Failure(StrEnum):
     UNPAID = "unpaid"  # the quote is not paid
     TAKEN = "taken"  # someone else has spent the token or minted the quote
+    ABANDONED = "abandoned"  # its mint was written off, so the sats may have moved after all
     REFUSED = "refused"  # anything else; `problem` says what
 
 
@@ -158,10 +159,14 @@ class Wallet(Protocol):
         """Carry on every unfinished operation, and return each as it now stands. Cheap if there is none."""
 
     def renew(self) -> list[Operation]:
-        """Move ecash off keysets that its mint has retired, before they expire."""
+        """Move ecash off keysets that its mint has retired, before they expire, and `merge`."""
+
+    def merge(self) -> list[Operation]:
+        """Swap a crowd of small notes for a few, since a request can spend only so many. Cheap if tidy."""
 
     def rescan(self, more_mints: Sequence[str] = (), *, whole: bool = False) -> int:
         """Match our proofs to the mints', from the seed; book the difference, and return it in sats.
 
-        It is the check after a restore. With `whole` it goes back to the seed's first note.
+        It is the check after a restore. With `whole` it goes back to the seed's first note, and asks
+        again about the quotes that we gave up on.
         """

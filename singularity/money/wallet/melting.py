@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from singularity.cashu.bolt11 import Invoice
 from singularity.cashu.keysets import Keysets
 from singularity.cashu.notes import Proof, denominations, total
-from singularity.clients.errors import BadAnswer, NoAnswer, Unreachable
+from singularity.clients.errors import BadAnswer
 from singularity.clients.mint import OUTPUTS_TAKEN, MeltQuote, Mint
 from singularity.clients.refusals import Refused
 from singularity.money.wallet import splitting
 from singularity.money.wallet.desk import Desk, done, failed
-from singularity.money.wallet.exchange import NotExchanged, proofs_of
+from singularity.money.wallet.exchange import NotExchanged, NotYet, proofs_of
 from singularity.money.wallet.interface import Operation
 from singularity.money.wallet.plans import Plan, Step
 from singularity.money.wallet.scanning import rescan
@@ -77,12 +77,11 @@ def advance(desk: Desk, operation: Operation, plan: Plan) -> Operation:
 
 
 def _send(desk: Desk, operation: Operation, plan: Plan) -> Operation:
+    """Even "cannot connect" leaves it in doubt: a proxy can say that after it has passed the request on."""
     assert plan.quote_id
     mint, timeout_secs = desk.mint(operation.mint_url), desk.being.settings.payment_timeout_secs
     try:
         quote = mint.melt(plan.quote_id, plan.inputs, plan.blanks, timeout_secs)
-    except Unreachable as error:
-        return desk.records.keep(failed(operation, error), None, counters=desk.unused(plan.blanks))
     except Refused as refusal:
         return _look_up(desk, operation, plan, refusal)
     return _paid(desk, operation, plan, quote) if quote.state == "PAID" else _look_up(desk, operation, plan)
@@ -98,7 +97,7 @@ def _look_up(desk: Desk, operation: Operation, plan: Plan, refusal: Refused | No
     if quote.state == "PAID":
         return _paid(desk, operation, plan, quote)
     if quote.state in ("PENDING", "UNKNOWN") or "PENDING" in states:
-        raise NoAnswer("the payment is still in flight")
+        raise NotYet("the payment is still in flight")
     if "SPENT" in states or (refusal and refusal.code in OUTPUTS_TAKEN):
         operation = desk.records.keep(failed(operation, "the wallet's records were out of date"), None)
         rescan(desk, operation.mint_url)
@@ -107,7 +106,7 @@ def _look_up(desk: Desk, operation: Operation, plan: Plan, refusal: Refused | No
         return desk.records.keep(failed(operation, refusal), None, counters=desk.unused(plan.blanks))
     # Unpaid so far, but our request may still be on its way. Once its inputs are spent it cannot pay.
     keysets = mint.keysets()
-    amounts = denominations(total(plan.inputs) - keysets.fee_sats(plan.inputs))
+    amounts = denominations(keysets.after_fee_sats(plan.inputs))
     outputs, counters = desk.outputs(mint, keysets.active, amounts)
     cancel = Plan(Step.CANCEL, plan.quote_id, inputs=plan.inputs, outputs=outputs, blanks=plan.blanks)
     return desk.records.keep(operation, cancel, counters=counters)
@@ -118,7 +117,7 @@ def _cancel(desk: Desk, operation: Operation, plan: Plan) -> Operation:
         return _cancelled(desk, operation, plan, desk.exchange(operation, plan))
     except NotExchanged as refusal:
         if not (refusal.taken or refusal.reused or refusal.rotated):
-            raise NoAnswer(f"the payment has not been made, but cannot be cancelled yet: {refusal}") from None
+            raise NotYet(f"the payment has not been made, but cannot be cancelled yet: {refusal}") from None
         melt = Plan(Step.MELT, plan.quote_id, inputs=plan.inputs, blanks=plan.blanks)
         operation = desk.records.keep(operation, melt)
         if refusal.reused:

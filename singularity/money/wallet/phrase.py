@@ -7,6 +7,7 @@ from singularity.cashu.keysets import MAX_INPUTS
 from singularity.cashu.notes import CashuError, digest
 from singularity.cashu.seed import Seed
 from singularity.cashu.tokens import Token, encode_token
+from singularity.clients.errors import ServiceError
 from singularity.money.wallet.desk import Desk
 from singularity.money.wallet.interface import Purpose, Wallet, WalletError
 from singularity.money.wallet.scanning import scan
@@ -37,9 +38,21 @@ def recover(being: Being, wallet: Wallet, phrase: str | None, more_mints: Sequen
         with wallet.exclusive():
             if seed.phrase == desk.seed.phrase:
                 return wallet.rescan(mints, whole=True)
-            return sum(_sweep(desk, wallet, seed, mint_url) for mint_url in mints)
+            return _sweep_all(desk, wallet, seed, mints)
     except CashuError as error:
         raise WalletError(str(error)) from None
+
+
+def _sweep_all(desk: Desk, wallet: Wallet, seed: Seed, mints: Sequence[str]) -> int:
+    gained_sats, errors = 0, []
+    for mint_url in mints:
+        try:
+            gained_sats += _sweep(desk, wallet, seed, mint_url)
+        except (ServiceError, CashuError, WalletError) as error:  # one mint must not hide the others' money
+            errors.append(str(error))
+    if errors:
+        raise WalletError(f"{gained_sats} sats were recovered, but: {'; '.join(errors)}")
+    return gained_sats
 
 
 def _sweep(desk: Desk, wallet: Wallet, seed: Seed, mint_url: str) -> int:

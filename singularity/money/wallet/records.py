@@ -15,14 +15,14 @@ from singularity.cashu.notes import Proof
 from singularity.money import sats
 from singularity.money.sats import Movement, Pocket, Reason
 from singularity.money.wallet import booking
-from singularity.money.wallet.interface import Balance, Operation, Purpose, State, WalletBusy
+from singularity.money.wallet.interface import Balance, Failure, Kind, Operation, Purpose, State, WalletBusy
 from singularity.money.wallet.plans import Plan, Step
 from singularity.store import alerts, journal
 from singularity.store.database import Tx, insert_new, upsert
 from singularity.store.leases import LeaseBusy
 from singularity.store.schema.wallet import wallet_counters, wallet_operations, wallet_proofs
 
-_o, _p = wallet_operations.c, wallet_proofs.c
+_o, _p, _c = wallet_operations.c, wallet_proofs.c, wallet_counters.c
 _FIELDS = [field.name for field in dataclasses.fields(Operation)]
 _OPERATIONS = select(*(_o[name] for name in _FIELDS)).order_by(_o.started_at)
 _PLAN = select(_o.plan).where(_o.id == bindparam("operation"))
@@ -34,6 +34,7 @@ _DROP_PROOF = delete(wallet_proofs).where(_p.secret == bindparam("spent"))
 _RELEASE = update(wallet_proofs).where(*_HELD_BY).values(state="free", operation_id=None)
 
 SETTLING_STEP = "claim"  # the heartbeat step that carries on what is left unfinished
+NO_MINT = ""  # where a keyset is once its mint has been written off
 
 Counters = Mapping[str, int]
 
@@ -94,6 +95,11 @@ class Records:
         with self._being.store.read() as tx:
             return unfinished_operations(tx)
 
+    def given_up_claims(self, mint_url: str) -> list[Operation]:
+        with self._being.store.read() as tx:
+            failed = (_o.state == State.FAILED, _o.failure != Failure.TAKEN)
+            return find_operations(tx, _o.kind == Kind.CLAIM, _o.mint_url == mint_url, *failed)
+
     def with_reference(self, reference: str) -> list[Operation]:
         with self._being.store.read() as tx:
             return find_operations(tx, _o.reference == reference)
@@ -123,7 +129,16 @@ class Records:
     def mints(self) -> set[str]:
         """Every mint that the seed has been used at, or that we hold ecash of."""
         with self._being.store.read() as tx:
-            return {*tx.scalars(select(wallet_counters.c.mint_url)), *stored_balance(tx).by_mint}
+            return {*tx.scalars(select(_c.mint_url)), *stored_balance(tx).by_mint} - {NO_MINT}
+
+    def mint_of(self, keyset_id: str) -> str | None:
+        with self._being.store.read() as tx:
+            return tx.scalar(select(_c.mint_url).where(_c.keyset_id == keyset_id)) or None
+
+    def forget_mint(self, mint_url: str) -> None:
+        """Its counters stay, so that no secret is used twice if it comes back."""
+        with self._writing() as tx:
+            tx.run(update(wallet_counters).where(_c.mint_url == mint_url), mint_url=NO_MINT)
 
     def keep(
         self,

@@ -23,7 +23,7 @@ def scan(desk: Desk, mint: Mint, seed: Seed, *, whole: bool = True) -> tuple[lis
     unspent: list[Proof] = []
     counters = {}
     for keyset in (keyset for keyset in keysets.all.values() if keyset.derivable):
-        known = desk.counter(keyset)
+        known = desk.counter(mint, keyset)
         used = known if seed is desk.seed else 0
         for start in count(0 if whole else max(0, used - GAP), BATCH):
             if start >= used + GAP:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from singularity.cashu.keysets import Keysets, exactly
+from singularity.cashu.keysets import MAX_INPUTS, Keysets, exactly
 from singularity.cashu.notes import Proof, denominations, total
 from singularity.cashu.tokens import Token, encode_token
 from singularity.money.wallet.desk import Desk, done, failed
@@ -11,6 +11,8 @@ from singularity.money.wallet.exchange import NotExchanged
 from singularity.money.wallet.interface import CannotAfford, Kind, Operation
 from singularity.money.wallet.plans import Plan, Step
 from singularity.money.wallet.scanning import rescan
+
+CROWD = 100  # more notes than this at one mint are merged
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ def _choose(proofs: Sequence[Proof], keysets: Keysets, sats: int, exact_fee_sats
     raise CannotAfford(message, max(1, needed - total(proofs)))
 
 
+def renewal(proofs: Sequence[Proof], keysets: Keysets) -> Split | None:
+    """The next swap that upkeep needs: of a crowd's smallest notes, or of those of retired keysets."""
+    proofs = sorted((proof for proof in proofs if proof.id in keysets.all), key=lambda proof: proof.amount)
+    worn = [proof for proof in proofs if len(proofs) > CROWD or not keysets[proof.id].active][:MAX_INPUTS]
+    fee_sats = keysets.fee_sats(worn)
+    return Split(worn, 0, fee_sats, swapped=True) if total(worn) > fee_sats else None
+
+
 def begin(
     desk: Desk, operation: Operation, keysets: Keysets, split: Split, quote_id: str | None = None
 ) -> Operation:
@@ -75,7 +85,7 @@ def swap(desk: Desk, operation: Operation, plan: Plan) -> list[Proof] | Operatio
 
 
 def advance(desk: Desk, operation: Operation, plan: Plan) -> Operation:
-    """Finish a send, or a move to the active keyset."""
+    """Finish a send, or a renewal."""
     proofs = swap(desk, operation, plan)
     if isinstance(proofs, Operation):
         return proofs

@@ -18,10 +18,11 @@ FITTING_TRIES = 4
 
 def withdraw(being: Being, wallet: Wallet, operation_id: str, sats: int | None, to: str | None) -> Operation:
     """Without `sats`: an invoice's own amount, or else all that the richest mint holds."""
-    if to is not None and "@" not in to:
-        return wallet.pay(operation_id, to, Purpose.WITHDRAWAL, SOURCE)
     with wallet.exclusive():
         wallet.settle()
+        wallet.merge()
+        if to is not None and "@" not in to:
+            return wallet.pay(operation_id, to, Purpose.WITHDRAWAL, SOURCE)
         earlier = wallet.operation(operation_id)
         if earlier and (earlier.kind is Kind.PAY or earlier.state is not State.FAILED):
             if sats not in (None, earlier.sats) or (earlier.kind is Kind.PAY) != bool(to):
