@@ -90,6 +90,17 @@ def reclaim(operation_id: OperationId) -> None:
 
 
 @app.command()
+def write_off(
+    mint_url: Annotated[str, typer.Argument(metavar="MINT", help="As `wallet balance` shows it.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do it.")] = False,
+) -> None:
+    """Give up on a mint that is gone: book its sats as lost, and stop asking it."""
+    from singularity.cli import wallet_actions
+
+    wallet_actions.write_off(mint_url, yes)
+
+
+@app.command()
 def seed() -> None:
     """Print the seed phrase. Whoever has it can take the money."""
     from singularity.cli import wallet_actions

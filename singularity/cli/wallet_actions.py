@@ -20,7 +20,8 @@ from singularity.cashu.tokens import MAX_TOKEN_CHARS, decode_token
 from singularity.cli.session import session
 from singularity.money import sats as sats_book
 from singularity.money.income import lightning_address
-from singularity.money.wallet import phrase, withdrawing
+from singularity.money.life import read_life
+from singularity.money.wallet import abandoning, phrase, withdrawing
 from singularity.money.wallet.interface import Kind, Operation, Purpose, State, Wallet
 from singularity.money.wallet.opening import open_wallet
 from singularity.money.wallet.records import latest_operations
@@ -57,7 +58,7 @@ def balance(as_json: bool) -> None:
 
 
 def address() -> None:
-    with _opened(unborn_too=True) as (being, _):
+    with _opened() as (being, _):
         _hand_out(lightning_address(being) or "", "lightning:")
 
 
@@ -65,7 +66,7 @@ def invoice(typed_sats: str, as_revenue: bool, wait: bool | None) -> None:
     sats = _sats(typed_sats)
     with _opened() as (being, wallet):
         sats_book.refresh_price(being)
-        operation = wallet.invoice(f"invoice:{secrets.token_hex(6)}", sats, *_way_in(as_revenue))
+        operation = wallet.invoice(f"invoice:{secrets.token_hex(6)}", sats, *_way_in(being, as_revenue))
         _hand_out(operation.invoice or "", "lightning:")
         if not (sys.stdout.isatty() if wait is None else wait):
             _say("Once it is paid, the heartbeat or `singularity wallet balance` takes the sats in.")
@@ -85,13 +86,15 @@ def deposit(source: Path | None, as_revenue: bool) -> None:
             operation_id = f"deposit:{digest(decode_token(text).proofs)}"
         except CashuError as error:
             raise UserError(str(error)) from None
+        purpose, origin = _way_in(being, as_revenue)
         if earlier := wallet.operation(operation_id):
             if earlier.done:
                 print(f"This token was deposited before, as {operation_id}.")
                 return
-            text = earlier.token or text  # the same ecash, perhaps spelt otherwise
+            if (earlier.token, earlier.purpose) != (text.strip(), purpose):
+                operation_id += f"/{secrets.token_hex(3)}"  # a mended copy: the mint honours only one
         sats_book.refresh_price(being)
-        print(_received(_finished(wallet.receive(operation_id, text, *_way_in(as_revenue)))))
+        print(_received(_finished(wallet.receive(operation_id, text, purpose, origin))))
 
 
 def withdraw(typed_sats: str | None, to: str | None, name: str | None) -> None:
@@ -115,6 +118,7 @@ def withdraw(typed_sats: str | None, to: str | None, name: str | None) -> None:
             print(result)
         if sats is None and not to_invoice and (left_sats := wallet.balance().sats):
             _say(f"{left_sats} sats are left, as change or at other mints: withdraw again for those.")
+        _warn_if_broke(being)
 
 
 def history(last: int, as_json: bool) -> None:
@@ -146,8 +150,20 @@ def reclaim(operation_id: str) -> None:
         print(_received(_finished(wallet.reclaim(operation_id))))
 
 
+def write_off(mint_url: str, yes: bool) -> None:
+    if not yes:
+        raise UserError("this books every sat at that mint as lost, and ends its operations: add --yes")
+    with _opened() as (being, _):
+        loss = abandoning.write_off(being, mint_url)
+        print(f"Wrote off {loss.sats} sats, as {loss.id}.")
+        _say("If the mint comes back, `singularity wallet recover --own --mint URL` finds them.")
+        if loss.mint_url in phrase.phrase_and_mints(being)[1]:
+            _say("It is still the mint_url: change that.")
+        _warn_if_broke(being)
+
+
 def seed() -> None:
-    with _opened(unborn_too=True) as (being, _):
+    with _opened() as (being, _):
         words, mints = phrase.phrase_and_mints(being)
     print(words)
     _say(f"Keep it offline, with the list of its mints: {one_line(', '.join(mints), 2000) or 'none yet'}.")
@@ -166,8 +182,8 @@ def recover(source: Path | None, mints: list[str], own: bool) -> None:
 
 
 @contextmanager
-def _opened(*, unborn_too: bool = False) -> Iterator[tuple[Being, Wallet]]:
-    with session(unborn=unborn_too) as being:
+def _opened() -> Iterator[tuple[Being, Wallet]]:
+    with session(unborn=True) as being:
         yield being, open_wallet(being)
 
 
@@ -179,11 +195,25 @@ def _finished(operation: Operation) -> Operation:
     if not operation.done:
         _say(f"The outcome of {operation.id} is not known yet: {one_line(operation.problem or 'no answer')}.")
         _say("Do not repeat it. The heartbeat or `singularity wallet balance` will settle it.")
+        if operation.kind is Kind.SEND:
+            _say(f"Then `singularity wallet token {operation.id}` prints the token.")
         raise typer.Exit(1)
     return operation
 
 
-def _way_in(as_revenue: bool) -> tuple[Purpose, str]:
+def _warn_if_broke(being: Being) -> None:
+    if being.born_as:
+        with being.store.read() as tx:
+            remaining = read_life(tx).budget.remaining
+        if remaining <= 0:
+            _say(
+                f"The budget is now {remaining:.2f} USD: the being will not think until `singularity-credit`."
+            )
+
+
+def _way_in(being: Being, as_revenue: bool) -> tuple[Purpose, str]:
+    if as_revenue and not being.born_as:
+        raise UserError("revenue needs a budget, which begins with `singularity up`: leave --as-revenue out")
     return (Purpose.INCOME if as_revenue else Purpose.DEPOSIT), "deposit"
 
 

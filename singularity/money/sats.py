@@ -149,6 +149,8 @@ def first_unvalued(tx: Tx) -> Any:
 
 def value_waiting(being: Being, tx: Tx) -> None:
     """Value movements strictly in order, since each changes the average for the next."""
+    if not being.born_as:  # there is no ledger yet
+        return
     spot = btc_price.last_price(tx)
     while movement := first_unvalued(tx):
         held = pool(tx)

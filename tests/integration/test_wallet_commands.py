@@ -7,13 +7,20 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from singularity.cashu.tokens import Token, decode_token, encode_token
 from singularity.cli.wallet import app
+from singularity.money.life import be_born
+from singularity.money.sats import refresh_price
 from singularity.nostr.keys import npub
 from singularity.system.addresses import free_port
 from singularity.system.errors import UserError
-from tests.support.beings import journal_of, life_of
+from singularity.views.audit import audit
+from tests.support.beings import journal_of, life_of, make_home, reopen
 from tests.support.lnurl import FakeLnurl
+from tests.support.price_feed import FakePriceFeed
 from tests.support.wallets import assert_sound, in_sats, intercept, lose_reply, wallet_being
+
+pytestmark = pytest.mark.usefixtures("short_scans")
 
 
 def command(being, *arguments, stdin=None, code=0):
@@ -60,6 +67,35 @@ def test_lightning_in_and_out(mint, tmp_path, monkeypatch):
     assert_sound(being, wallet)
 
 
+def test_a_wallet_is_funded_before_its_being_is_born(mint, tmp_path):
+    with FakePriceFeed() as feed:
+        being = reopen(make_home(tmp_path, wallet="builtin", mint_url=mint.url, btc_usd_url=feed.spot_url))
+        command(being, "invoice", 100, "--wait")
+        token = mint.token(32)
+        with pytest.raises(UserError, match="revenue needs a budget"):
+            command(being, "deposit", "--as-revenue", stdin=token)
+        command(being, "deposit", stdin=token)
+        assert command(being, "balance").startswith("131 sats")
+        assert be_born(being)
+        refresh_price(being)
+    assert life_of(being).budget.other_spent > 0 and life_of(being).budget.earned == 0
+    assert audit(being).ok
+
+
+def test_a_bad_copy_of_a_token_does_not_stand_in_the_way_of_the_good_one(mint, tmp_path):
+    being, wallet = wallet_being(tmp_path, mint)
+    token, dead_url = mint.token(8), f"http://127.0.0.1:{free_port()}"
+    command(being, "deposit", stdin=encode_token(Token(dead_url, decode_token(token).proofs)), code=1)
+    assert "Received 8 sats" in command(being, "deposit", stdin=token)
+    assert command(being, "write-off", dead_url, "--yes").startswith("Wrote off 0 sats")
+    assert (wallet.settle(), wallet.balance().sats) == ([], 7)
+
+
+def test_a_withdrawal_that_exhausts_the_budget_says_so(mint, tmp_path):
+    being, _ = wallet_being(tmp_path, mint, 16384)
+    assert "-6.38 USD" in CliRunner().invoke(app, ["withdraw", "all"], env=being.home.variables).stderr
+
+
 def test_the_printed_phrase_recovers_the_money(mint, tmp_path):
     lost, _ = wallet_being(tmp_path / "lost", mint, 100)
     heir, _ = wallet_being(tmp_path / "heir", mint, mint_url="")
@@ -88,6 +124,8 @@ def test_mistakes_are_named_without_repeating_a_secret(mint, tmp_path):
         (["withdraw", "5", "--to", "lnbc1"], None, "its own amount"),
         (["withdraw", "--to", "lnbc1"], None, "not a Lightning invoice"),
         (["invoice", "0"], None, "whole number"),
+        (["write-off", mint.url], None, "add --yes"),
+        (["write-off", "http://127.0.0.1:1", "--yes"], None, "nothing at that mint"),
         (["reclaim", "nothing"], None, "not a withdrawn token"),
     ]:
         with pytest.raises(UserError, match=complaint) as mistake:

@@ -71,7 +71,7 @@ sat_movements = Table(
     Index("sat_movements_name", "name", unique=True),
 )
 
-# Append-only, in the movements' order; behind them only until a first BTC/USD is known. Each value
+# Append-only, in the movements' order; behind them only until birth and a first BTC/USD. Each value
 # carries the sats held after it and their booked worth, whose ratio is the average booked value.
 sat_values = Table(
     "sat_values",
