@@ -13,7 +13,9 @@ from singularity.store.schema.core import alerts
 from tests.support.beings import rows
 from tests.support.cocod import FakeCocod
 from tests.support.kill_points import killer
-from tests.support.wallets import assert_sound, in_sats, wallet_being
+from tests.support.wallets import assert_sound, in_sats, intercept, lose_request, wallet_being
+
+pytestmark = pytest.mark.usefixtures("short_scans")
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +90,35 @@ def test_sends(killed, mint, tmp_path):
     mint.purse().receive(encode_token(Token(mint.url, redeemable)))
     assert in_sats(being, "withdrawn") == sum(send.sats for send in sends)
     assert wallet.balance().sats + in_sats(being, "withdrawn") + in_sats(being, "other_spent") == 4096
+    assert_the_mint_agrees(being, wallet, mint)
+
+
+def test_swaps(killed, mint, tmp_path):
+    being, wallet = wallet_being(tmp_path, mint, 32)
+    for point in count():
+        died = killed(being, point, "tests.support.wallets:swap_everything")
+        assert all(swap.done for swap in wallet.settle())
+        assert wallet.balance().sats + in_sats(being, "other_spent") == 32
+        assert_sound(being, wallet)
+        if not died:
+            break
+    assert point > 8 and wallet.balance().sats < 28
+    assert_the_mint_agrees(being, wallet, mint)
+
+
+def test_cancellations(killed, mint, tmp_path, monkeypatch):
+    being, wallet = wallet_being(tmp_path, mint, 64)
+    invoice = mint.outside_invoice(5)
+    for point in count():
+        intercept(monkeypatch, "/v1/melt/bolt11", lose_request)
+        wallet.pay(f"op-{point}", invoice, Purpose.WITHDRAWAL)
+        died = killed(being, point, "settle")
+        wallet.settle()
+        assert wallet.operation(f"op-{point}").state is State.FAILED
+        assert wallet.balance().sats + in_sats(being, "other_spent") == 64
+        if not died:
+            break
+    assert point > 8
     assert_the_mint_agrees(being, wallet, mint)
 
 
