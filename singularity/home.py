@@ -1,6 +1,7 @@
 """The folder that a being lives in."""
 
 import os
+import pwd
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,9 +37,17 @@ class Home:
                 f"{home.root} is not a being's home: go to one, set {HOME_VARIABLE}, "
                 "or make one with `singularity init DIR`"
             )
+        home.refuse_strangers()
         return home
 
+    def refuse_strangers(self) -> None:
+        """The files that another user, even root, left behind would lock the owner out."""
+        if self.state_dir.exists() and (owner := self.state_dir.stat().st_uid) != os.geteuid():
+            name = next((user.pw_name for user in pwd.getpwall() if user.pw_uid == owner), f"'#{owner}'")
+            raise UserError(f"{self.state_dir} belongs to {name}: run the command with `sudo -u {name}`")
+
     def make_private_folders(self) -> None:
+        self.refuse_strangers()
         for folder in (self.state_dir, self.run_dir, self.data_dir, self.logs_dir):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if folder.stat().st_mode & 0o077:

@@ -52,7 +52,9 @@ class Reply:
         try:
             return msgspec.convert(self.json(), shape)
         except msgspec.ValidationError as error:
-            raise BadAnswer(f"{self.host} answered HTTP {self.status} in an unknown form: {error}") from error
+            raise BadAnswer(
+                f"{self.host} answered HTTP {self.status} in an unknown form: {error!s:.200}"
+            ) from error
 
 
 class Http:
@@ -112,9 +114,10 @@ class Http:
 
 
 def _never_connected(error: Exception) -> bool:
-    # requests wraps failures to connect, and only those, in a MaxRetryError; TLS failures come
-    # wrapped too, but may strike after the request has left.
     cause = error.args[0] if error.args else None
     if not isinstance(cause, urllib3.exceptions.MaxRetryError):
         return isinstance(error, ValueError)  # the URL or a header was refused before sending
-    return not isinstance(cause.reason, urllib3.exceptions.SSLError) or "CERTIFICATE" in str(cause.reason)
+    # A proxy's or a TLS failure comes wrapped in the same way, but may strike after the request has left.
+    reason = getattr(cause.reason, "original_error", cause.reason)
+    never_sent = isinstance(reason, urllib3.exceptions.ConnectTimeoutError)  # also refusals and unknown names
+    return never_sent or any(sign in str(reason) for sign in ("CERTIFICATE", "Tunnel connection failed"))

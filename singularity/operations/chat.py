@@ -11,9 +11,9 @@ from sqlalchemy import select
 from singularity.being import Being
 from singularity.inference import gate
 from singularity.money.ledger import read_budget
-from singularity.nostr.events import Event, Kind, sign, unsigned
+from singularity.nostr.events import Event, Kind, Tags, sign, unsigned
 from singularity.nostr.pool import Pool
-from singularity.nostr.threads import place_of, reply_tags
+from singularity.nostr.threads import place_of
 from singularity.nostr.wraps import MAX_RUMOR_BYTES, unwrap, wrap
 from singularity.social.commands import is_command
 from singularity.social.delivery import publish_and_wait
@@ -26,6 +26,7 @@ from singularity.system.errors import UserError
 from singularity.system.pulse import read_pulse
 
 _LOOK_SECS = 0.25
+_SAME_TALK_SECS = 3600
 _OUTAGE_PATIENCE_SECS = 10
 
 
@@ -41,7 +42,7 @@ class Exchange:
 
 
 class Chat:
-    """One conversation: each message follows the last answer."""
+    """Each message follows the last answer, also from one command to the next, unless an hour has passed."""
 
     def __init__(self, being: Being, pool: Pool) -> None:
         for role in ("subscriber", "worker", "publisher"):
@@ -50,7 +51,6 @@ class Chat:
         self._being, self._pool, self._keys = being, pool, being.chat_keys
         self._relays = home_relays(being)
         self._heard: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._last_public: Event | None = None
 
     def ask(self, text: str) -> Exchange:
         if not 0 < len(text.strip().encode(errors="replace")) <= MAX_RUMOR_BYTES // 2:
@@ -61,8 +61,6 @@ class Chat:
         if trouble := publish_and_wait(self._being, self._pool, carrier, self._relays):
             raise NoReply(f"no relay took the message: {trouble}")
         answer = self._await(lambda event: place_of(event).parent == message.id, message.id)
-        if answer.kind == Kind.NOTE:
-            self._last_public = answer
         spent = (
             select(calls).join(inbox, inbox.c.id == calls.c.inbox_id).where(inbox.c.message_id == message.id)
         )
@@ -76,9 +74,19 @@ class Chat:
         if private:
             rumor = unsigned(self._keys.pubkey, Kind.PRIVATE_MESSAGE, text, [["p", to], unique], now)
             return rumor, wrap(self._keys, rumor, to, now)
-        tags = reply_tags(self._last_public, "", self._keys.pubkey) if self._last_public else [["p", to]]
-        note = sign(self._keys, Kind.NOTE, text, [*tags, unique], now)
+        note = sign(self._keys, Kind.NOTE, text, [*self._thread_tags(), ["p", to], unique], now)
         return note, note
+
+    def _thread_tags(self) -> Tags:
+        c = inbox.c
+        answered = select(inbox).where(
+            c.author == self._keys.pubkey, c.state == "replied", c.kind == "public"
+        )
+        with self._being.store.read() as tx:
+            last = tx.first(
+                answered.where(c.updated_at > tx.now - _SAME_TALK_SECS).order_by(c.id.desc()).limit(1)
+            )
+        return [["e", last.thread, "", "root"], ["e", last.reply_id, "", "reply"]] if last else []
 
     def _listen(self, kind: Kind) -> None:
         kinds = [kind] if kind == Kind.GIFT_WRAP else [kind, Kind.REACTION]

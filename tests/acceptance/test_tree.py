@@ -56,6 +56,7 @@ def test_an_operators_day_with_supervisorctl_in_an_awkward_folder(tmp_path, mode
         assert borg.singularity("up").stderr == ""
         assert borg.singularity("chat", "again").stdout == "re: again\n"
         assert "locutus" in str(model.requests[-1])
+        assert "re: hello" in str(model.requests[-1])
 
         write_settings(borg.home, nmae="borg")
         borg.singularity("pause")
