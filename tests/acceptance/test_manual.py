@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+from singularity.cli.main import app
 from singularity.nostr.keys import Keys, npub
 from singularity.store import incidents
 from singularity.system.children import commands_dir
@@ -12,7 +13,7 @@ from singularity.system.pulse import BORG_ROLES
 from tests.support.homes import Existing
 from tests.support.npubcash import FakeNpubCash
 from tests.support.price_feed import FakePriceFeed
-from tests.support.tree import LiveBeing, processes_in
+from tests.support.tree import TEST_MODEL, LiveBeing, processes_in
 from tests.support.waiting import eventually
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -72,3 +73,30 @@ def test_in_the_foreground_it_is_supervisord_itself_and_stops_on_sigterm(tmp_pat
         assert service.wait() == 0
         eventually(lambda: not processes_in(tmp_path))
         assert borg.state()["status"] == "stopped"
+
+
+def test_the_readme_and_the_heartbeat_page(tmp_path):
+    script = (commands_of("../README.md") + commands_of("heartbeat.md")).split("bin/test\n")[1]
+    with LiveBeing(tmp_path, local_model=TEST_MODEL) as borg:
+        (tmp_path / "bin").symlink_to(commands_dir())  # as in a checkout, without installing anew
+        environment = os.environ | {"PATH": f"{commands_dir()}:{os.defpath}"}
+        done = subprocess.run(
+            ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.stdout.count("RUNNING") == 4
+        assert "mine/70-report.sh | mode normal, runway" in done.stdout
+        assert borg.state()["budget"]["earned"] == "5"
+
+
+def test_every_command_is_in_the_reference_and_every_link_leads_somewhere():
+    reference = (DOCS / "commands.md").read_text()
+    names = [command.callback.__name__ for command in app.registered_commands]
+    assert [name for name in names if f"`singularity {name}" not in reference] == []
+    for page in (*DOCS.glob("*.md"), DOCS.parent / "README.md"):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors, f"{page.name} links to {target}#{anchor}"
