@@ -26,7 +26,7 @@ def runway(
         str | None, typer.Option(metavar="USD", help="Forecast as if this were spent each day.")
     ] = None,
     reset: Annotated[
-        bool, typer.Option("--reset", help="Drop the hold: take the mode that fits, now.")
+        bool, typer.Option("--reset", help="Drop the hold and any margin: take the mode that fits, now.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -31,6 +31,8 @@ _THEIR_LAST = (
     .order_by(_t.at.desc(), _t.id.desc())
     .limit(1)
 )
+_FREE = select(_t.id, _t.at, _t.cost_usd).where(~_t.prepaid).order_by(_t.id.desc()).limit(1)
+_LAST_FREE = (_FREE, _FREE.where(_t.recent), _FREE.where(_t.known_since.is_(None)))  # as in `Use`
 _REPLIED = select(inbox.c.id).where(inbox.c.author == bindparam("who"), inbox.c.state == "replied").limit(1)
 _COUNTED = select(_t.id).where(_t.inbox_id == bindparam("item"), _t.counted, _t.at > bindparam("since"))
 _BEGIN = (
@@ -117,7 +119,18 @@ def use_so_far(last: Any) -> Use:
 
 def use_today(tx: Tx, so_far: Use) -> Use:
     first = tx.first(_FIRST, **_day(tx))
-    return so_far.since(_use_before(first)) if first else Use()
+    today = so_far.since(_use_before(first)) if first else Use()
+    tallies = zip(vars(today).values(), _LAST_FREE, strict=True)
+    return Use(*(_carried(tx, last) if tally == Tally() else tally for tally, last in tallies))
+
+
+def _carried(tx: Tx, last_free: Any) -> Tally:
+    """One thought can cost many days' allowance, so it is spread over all the days until the next.
+    Otherwise a single costly message a day would drain the being, whatever the allowance."""
+    last = tx.first(last_free)
+    if not last or not last.cost_usd or tx.now - last.at < DAY_SECS:
+        return Tally()
+    return Tally(0, scaled(last.cost_usd, DAY_SECS, Decimal(tx.now - last.at)))
 
 
 def asker_of(tx: Tx, item: InboxItem, life: Life) -> Asker:
@@ -170,9 +183,9 @@ def booked_cost_usd(tx: Tx, thought: Any) -> Decimal:
 
 
 def prune(tx: Tx) -> None:
-    """The last row stays: it holds the totals, and may have yet to be ended."""
-    last_id = select(func.max(_t.id)).scalar_subquery()
-    tx.run(stranger_thoughts.delete().where(_t.at < tx.now - 2 * DAY_SECS, _t.id < last_id))
+    """The last rows stay: they hold the totals and what is carried, and one may have yet to be ended."""
+    kept = [last.id for query in (_LAST, *_LAST_FREE) if (last := tx.first(query))]
+    tx.run(stranger_thoughts.delete().where(_t.at < tx.now - 2 * DAY_SECS, _t.id.not_in(kept)))
 
 
 def _use_before(thought: Any) -> Use:

@@ -11,7 +11,15 @@ from singularity.money.ledger import flow_since
 from singularity.money.life import read_life
 from singularity.money.policy import LAST_POLICY_FACT, policy_in_force
 from singularity.money.runway_files import Snapshot, are_current, shown_days, write_policy_files
-from singularity.money.runway_rules import DAY_SECS, Inputs, advance, daily_spend_usd, measure, upgrade_at
+from singularity.money.runway_rules import (
+    DAY_SECS,
+    Inputs,
+    advance,
+    daily_spend_usd,
+    margin_until,
+    measure,
+    upgrade_at,
+)
 from singularity.money.sats import Pocket
 from singularity.settings.all import Settings
 from singularity.store import alerts, facts
@@ -61,6 +69,7 @@ def compute(being: Being, tx: Tx, last: Snapshot | None) -> Snapshot:
         runway=runway,
         standing=standing,
         upgrade_at=upgrade_at(standing, settings),
+        margin_until=margin_until(standing, settings),
         policy=policy_in_force(standing.mode, settings),
         shadow=settings.runway_shadow,
         monthly_server_cost_usd=settings.monthly_server_cost_usd,
@@ -94,8 +103,7 @@ def _with_assets(being: Being, tx: Tx, inputs: Inputs) -> Inputs:
 
 
 def _is_same(last: Snapshot, new: Snapshot, settings: Settings) -> bool:
-    """Nothing has moved but the clock, and not far. The step watches the files, so were they rewritten
-    at each run it would never rest."""
+    """Nothing has moved but the clock, and not far."""
     inputs = replace(new.inputs, daily_spend_usd=last.inputs.daily_spend_usd)
     unaged = msgspec.structs.replace(new, at=last.at, inputs=inputs, runway=measure(inputs, settings))
     return unaged == last and 0 <= new.at - last.at < settings.runway_refresh_secs

@@ -23,6 +23,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     runway: Runway
     standing: Standing
     upgrade_at: float | None
+    margin_until: float | None = None
     policy: Policy
     shadow: bool
     monthly_server_cost_usd: Decimal
@@ -50,6 +51,7 @@ def document(snapshot: Snapshot) -> dict[str, Any]:
         "shadow": snapshot.shadow,
         "runway_days": shown_days(runway.days),
         "upgrade_at": None if snapshot.upgrade_at is None else iso_second(snapshot.upgrade_at),
+        "margin_until": None if snapshot.margin_until is None else iso_second(snapshot.margin_until),
         "remaining_usd": inputs.remaining_usd,
         "haircut_usd": runway.haircut_usd,
         "wallet_cap_usd": runway.cap_usd,

@@ -11,6 +11,7 @@ from singularity.money.runway_rules import (
     Standing,
     advance,
     fitting_mode,
+    margin_until,
     measure,
     upgrade_at,
 )
@@ -45,7 +46,7 @@ def forecast(inputs: Inputs, standing: Standing | None, now: float, settings: Se
             low, high = (
                 (middle, high) if fitting_mode(days_after(middle), settings) == fitting else (low, middle)
             )
-        due = upgrade_at(standing, settings)
+        due = upgrade_at(standing, settings) or margin_until(standing, settings)
         secs = high if due is None else min(high, max(secs + 1, math.ceil(due - now)))
     return changes if end_secs == HORIZON_SECS else [*changes, Change(now + end_secs, "exhausted")]
 

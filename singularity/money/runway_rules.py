@@ -1,6 +1,6 @@
 """The runway's rules, as pure functions: how long the money lasts, and which mode that means."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from singularity.money.btc_price import MSAT_PER_BTC
@@ -47,6 +47,12 @@ class Runway:
 class Standing:
     mode: Mode
     above_since: float | None = None  # since when the runway has been long enough for the next mode up
+    upgraded_at: dict[Mode, float] = field(default_factory=dict)  # to each mode that has not been lost since
+    relapsed_at: dict[Mode, float] = field(default_factory=dict)  # from each mode, soon after reaching it
+
+    @property
+    def next_up(self) -> Mode | None:
+        return None if self.mode == MODES[0] else MODES[MODES.index(self.mode) - 1]
 
 
 def daily_spend_usd(window_usd: Decimal, age_secs: float, settings: Settings) -> Decimal:
@@ -96,18 +102,55 @@ def fitting_mode(days: Decimal | None, settings: Settings) -> Mode:
 def advance(standing: Standing | None, days: Decimal | None, now: float, settings: Settings) -> Standing:
     """Down at once, by any number of steps; up one step, after that step's own unbroken hold."""
     fitting = fitting_mode(days, settings)
-    if standing is None or MODES.index(fitting) >= MODES.index(standing.mode):
+    if standing is None:
         return Standing(fitting)
-    earned = fitting_mode(days and scaled(days, 100, 100 + settings.runway_upgrade_margin_percent), settings)
-    if MODES.index(earned) >= MODES.index(standing.mode):
-        return Standing(standing.mode)
+    standing = replace(
+        standing,
+        upgraded_at=_recent(standing.upgraded_at, now, settings.runway_relapse_secs),
+        relapsed_at=_recent(standing.relapsed_at, now, settings.runway_margin_secs),
+    )
+    if MODES.index(fitting) > MODES.index(standing.mode):
+        return _downgraded(standing, fitting, now)
+    if not (higher := _earned(standing, days, settings)):
+        return replace(standing, above_since=None)
     # A hold that begins in the future was begun by a clock since set back.
     since = now if standing.above_since is None else min(standing.above_since, now)
     if now < since + settings.runway_hold_secs:
         return replace(standing, above_since=since)
-    higher = MODES[MODES.index(standing.mode) - 1]
-    return Standing(higher, None if higher == earned else now)
+    standing = replace(standing, mode=higher, upgraded_at={**standing.upgraded_at, higher: now})
+    return replace(standing, above_since=now if _earned(standing, days, settings) else None)
+
+
+def _recent(times: dict[Mode, float], now: float, secs: float) -> dict[Mode, float]:
+    return {mode: min(at, now) for mode, at in times.items() if now < at + secs}
+
+
+def _downgraded(standing: Standing, mode: Mode, now: float) -> Standing:
+    lost = MODES[: MODES.index(mode)]
+    kept = {each: at for each, at in standing.upgraded_at.items() if each not in lost}
+    relapses = {each: now for each in standing.upgraded_at if each in lost}
+    return Standing(mode, None, kept, standing.relapsed_at | relapses)
+
+
+def _earned(standing: Standing, days: Decimal | None, settings: Settings) -> Mode | None:
+    """The next mode up, if the runway is long enough for it.
+
+    A mode may spend its way under the threshold that the mode below saved its way over. So that the two
+    do not take turns, a step that has just been lost again asks for a margin.
+    """
+    if not (higher := standing.next_up):
+        return None
+    margin_percent = settings.runway_upgrade_margin_percent if higher in standing.relapsed_at else _ZERO
+    needed_days = scaled(floor_days(higher, settings), 100 + margin_percent, 100)
+    return higher if days is None or days >= needed_days else None
 
 
 def upgrade_at(standing: Standing, settings: Settings) -> float | None:
     return None if standing.above_since is None else standing.above_since + settings.runway_hold_secs
+
+
+def margin_until(standing: Standing, settings: Settings) -> float | None:
+    """Until when the next upgrade needs the margin, if it does."""
+    if standing.next_up not in standing.relapsed_at:
+        return None
+    return standing.relapsed_at[standing.next_up] + settings.runway_margin_secs

@@ -29,11 +29,15 @@ class RunwaySettings:
     )
     runway_hold_secs: SecsOrZero = setting(43200, "How long the runway must hold before an upgrade.")
     runway_upgrade_margin_percent: Decimal = setting(
-        Decimal(0), "How far above its threshold the runway must be for an upgrade."
+        Decimal(50), "After a relapse, how far above its threshold the runway must be for that upgrade."
     )
+    runway_relapse_secs: SecsOrZero = setting(
+        28 * 86400, "An upgrade that is undone within this time is a relapse."
+    )
+    runway_margin_secs: SecsOrZero = setting(182 * 86400, "For how long a relapse asks for the margin.")
     runway_refresh_secs: Secs = setting(900, "How often the runway is recomputed while no money moves.")
     runway_assets_secs: SecsOrZero = setting(
-        300, "How often the provider and a wallet daemon are asked for their balances."
+        900, "How often the provider and a wallet daemon are asked for their balances."
     )
     runway_history_step_secs: Secs = setting(3600, "The runway's history keeps one point for each such span.")
     runway_history_secs: Secs = setting(400 * 86400, "How long those points are kept.")

@@ -87,6 +87,8 @@ def _rows(shown: dict[str, Any]) -> Iterator[tuple[str, str]]:
     )
     if shown["upgrade_at"]:
         yield "next upgrade", f"{shown['upgrade_at']}, if the runway holds (--reset drops the hold)"
+    elif shown["margin_until"]:
+        yield "next upgrade", f"needs a margin until {shown['margin_until']}, as the last was soon undone"
     yield "remaining", _usd(shown["remaining_usd"])
     if shown["wallet_pays"] or shown["wallet_sats"] != 0 or shown["provider_sats"] != 0:
         yield "wallet", _sats(shown["wallet_sats"])

@@ -128,6 +128,21 @@ def test_holds_survive_restarts_and_start_again_after_a_break(born, clock):
     assert len(rows(being, alerts)) == 3
 
 
+def test_a_relapse_survives_a_restart_is_shown_and_ends_with_a_reset(born, clock):
+    being = born(runway_hold_secs=0)
+    spend(being, "0.2")
+    runway.refresh(being)
+    credit(being, "8.3")
+    assert mode_after_refresh(being) == "normal"
+    spend(being, "0.01")
+    assert mode_after_refresh(being) == "frugal"
+    credit(being, 2)
+    assert mode_after_refresh(reopen(being.home, clock)) == "frugal"
+    with being.store.read() as tx:
+        assert "needs a margin until" in "".join(view.figure_lines(view.figures(being, tx)))
+    assert runway.refresh(being, drop_hold=True).standing.mode == "normal"
+
+
 @pytest.mark.parametrize(("follow_tier", "model"), [(False, "big"), (True, "tiny")])
 def test_shadow_mode(born, follow_tier, model):
     being = born(runway_shadow=True, runway_shadow_model_tier=follow_tier)

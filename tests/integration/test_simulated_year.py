@@ -62,14 +62,13 @@ def test_a_quiet_being_stays_normal(tmp_path):
     assert year.checked_modes() == ["normal"]
 
 
-@pytest.mark.parametrize(("margin_percent", "most_changes"), [(0, 365 // 3), (50, 16)])
-def test_a_popular_being_slows_down_and_recovers(tmp_path, margin_percent, most_changes):
+def test_a_popular_being_slows_down_and_recovers_without_flapping(tmp_path):
     """Its regulars take all that is free, its server costs money, and twice its operator works it hard.
 
     This is the worst case for the hold: normal mode spends its way under 90 days, and frugal mode saves its
     way back over them.
     """
-    year = Year(tmp_path, "0.02", monthly_server_cost_usd=1, runway_upgrade_margin_percent=margin_percent)
+    year = Year(tmp_path, "0.02", monthly_server_cost_usd=1)
     for day in year.ticks():
         while year.ask(f"regular {year.random.randrange(12)}"):
             pass
@@ -79,7 +78,10 @@ def test_a_popular_being_slows_down_and_recovers(tmp_path, margin_percent, most_
             credit(year.being, 8)
     passed = year.checked_modes()
     assert passed.count("emergency") == 2 and passed.count("normal") >= 2
-    assert len(passed) - 1 <= most_changes
+    assert len(passed) - 1 <= 14
+    # One upgrade is tried in vain. Every other follows a credit, or the end of a burst.
+    upgrades = rows(year.being, modes, modes.c.previous == "frugal", modes.c.mode == "normal")
+    assert [each.runway_days < 135 for each in upgrades] == [True, False, False, False, False]
 
 
 @pytest.mark.parametrize("messages_a_key", [1, 4])
@@ -99,3 +101,12 @@ def test_sixty_days_of_flood_leave_more_than_half(tmp_path, messages_a_key):
             if messages_a_key > 1:
                 break  # the rest of the year is the same as with one
     assert year.checked_modes() == ["normal"]
+
+
+def test_a_flood_of_messages_that_each_cost_several_days_allowance_leaves_more_than_half(tmp_path):
+    year, keys = Year(tmp_path, "0.25"), itertools.count()
+    for day in year.ticks():
+        year.ask(f"fresh {next(keys)}")
+        if day == 60:
+            break
+    assert Decimal(5) < life_of(year.being).budget.remaining < Decimal("9.5")

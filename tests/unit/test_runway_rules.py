@@ -82,11 +82,33 @@ def test_each_step_up_has_its_own_hold():
     assert seen == {"emergency": 0, "frugal": 12, "normal": 24}
 
 
-@pytest.mark.parametrize(("days", "standing"), [(134, Standing("frugal")), (135, Standing("normal"))])
-def test_a_margin_raises_the_threshold_of_upgrades_alone(days, standing):
-    settings = Settings(runway_upgrade_margin_percent=Decimal(50))
-    assert advance(Standing("frugal", 0), Decimal(days), DAY, settings) == standing
-    assert advance(Standing("normal"), Decimal(90), DAY, settings) == Standing("normal")
+def after(*moments):
+    """The standing after each (day, runway) in turn."""
+    standing = None
+    for day, days in moments:
+        standing = advance(standing, Decimal(days), day * DAY, DEFAULTS)
+    return standing
+
+
+RELAPSE = (0, 80), (1, 90), (1.5, 90), (3, 89)
+
+
+@pytest.mark.parametrize(
+    ("moments", "mode"),
+    [
+        ([(0, 100), (1, 89), (2, 90), (2.5, 90)], "normal"),  # a first downgrade is no relapse
+        ([*RELAPSE[:3], (30, 89), (31, 90), (31.5, 90)], "normal"),  # nor is one long after the upgrade
+        ([*RELAPSE, (4, 134), (184, 134)], "frugal"),
+        ([*RELAPSE, (4, 135), (4.4, 135)], "frugal"),
+        ([*RELAPSE, (4, 135), (4.5, 135)], "normal"),
+        ([*RELAPSE, (4, 135), (4.5, 135), (5, 90)], "normal"),  # the margin is for upgrades alone
+        ([*RELAPSE, (185, 90), (185.5, 90)], "normal"),
+        ([*RELAPSE, (4, 29), (5, 30), (5.5, 30)], "frugal"),  # each step has its own relapses
+        ([*RELAPSE, (4, 29), (5, 30), (5.5, 30), (6, 29), (7, 44), (8, 44)], "emergency"),
+    ],
+)
+def test_only_a_step_that_was_just_lost_again_needs_the_margin(moments, mode):
+    assert after(*moments).mode == mode
 
 
 def test_a_clock_set_back_does_not_prolong_the_hold():
@@ -95,10 +117,10 @@ def test_a_clock_set_back_does_not_prolong_the_hold():
 
 @given(st.lists(st.tuples(st.integers(1, 9), st.sampled_from([0, 29, 30, 89, 90, 500])), max_size=60))
 def test_downgrades_are_immediate_and_upgrades_come_exactly_when_earned(steps):
-    standing, now, past = None, 0, []
+    standing, now, past, settings = None, 0, [], Settings(runway_relapse_secs=0)
     for hours, days in steps:
         now += hours * HOUR
-        before, standing = standing, advance(standing, Decimal(days), now, DEFAULTS)
+        before, standing = standing, advance(standing, Decimal(days), now, settings)
         fits, tier = MODES.index(fitting_mode(Decimal(days), DEFAULTS)), MODES.index(standing.mode)
         was = MODES.index(before.mode) if before else fits
         past = [*past, now] if fits < was else []
@@ -133,6 +155,11 @@ def test_forecast_climbs_through_the_holds_first():
 
 def test_forecast_knows_when_a_hold_will_break():
     assert coming(inputs("9.02"), Standing("frugal", 0))[0] == ("emergency", 60.2)
+
+
+def test_forecast_knows_when_the_margin_ends():
+    standing = Standing("frugal", relapsed_at={"normal": -176 * DAY})
+    assert coming(inputs(12), standing)[:2] == [("normal", 6.5), ("frugal", 30)]
 
 
 def test_forecast_drains_a_paying_wallet():
