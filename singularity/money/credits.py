@@ -44,8 +44,13 @@ class Credit:
         return self.paid_msat - self.used_msat
 
     def covers(self, price_sats: int | None) -> bool:
-        # Skips use no credit, so without the last test one zap would buy thoughts without end.
-        return price_sats is not None and self.msat >= price_sats * 1000 and self.cost_msat < self.paid_msat
+        return price_sats is not None and not self.short_sats(price_sats)
+
+    def short_sats(self, price_sats: int) -> int:
+        """The least zap after which it covers the price."""
+        # Skips use no credit, so unless their cost counted, one zap would buy thoughts without end.
+        short_msat = max(0, price_sats * 1000 - self.msat, self.cost_msat + 1 - self.paid_msat)
+        return -(-short_msat // 1000)
 
 
 def read_credit(tx: Tx, author: str) -> Credit:

@@ -39,10 +39,12 @@ class Claimed:
     waiting: int  # payments that their mint has not given us yet
 
 
-def lightning_address(being: Being) -> str | None:
+def lightning_address(being: Being, tx: Tx | None = None) -> str | None:
+    """A process that lives long passes `tx`: spelling the npub afresh would load 15 MB of library."""
     if being.settings.wallet == "none":
         return None
-    return f"{npub(being.pubkey)}@{urlsplit(being.settings.npubcash_url).netloc}"
+    name = read_life(tx).npub if tx else npub(being.pubkey)
+    return f"{name}@{urlsplit(being.settings.npubcash_url).netloc}"
 
 
 def claim(being: Being, wallet: Wallet | None = None) -> Claimed:

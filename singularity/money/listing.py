@@ -11,7 +11,7 @@ from singularity.clients.npubcash import NpubCash, PaidQuote
 from singularity.clients.refusals import Refused
 from singularity.money import quotes
 from singularity.money.life import read_life
-from singularity.money.zaps import BadZap, read_payer
+from singularity.money.zaps import BadZap, has_unknown_signer, read_payer
 from singularity.settings.all import Settings
 from singularity.store import alerts
 from singularity.store.database import Tx
@@ -45,8 +45,9 @@ def list_payments(being: Being, server: NpubCash) -> None:
 def check_account(being: Being, server: NpubCash) -> None:
     """If that is due: learn who signs our receipts, and have future quotes made as the settings say."""
     with being.store.read() as tx:
-        known, npub = quotes.provider(being, tx), read_life(tx).npub
-        if 0 <= tx.now - known.checked_at < being.settings.claim_account_secs:
+        known, npub, began = quotes.provider(being, tx), read_life(tx).npub, tx.now
+        fresh = 0 <= began - known.checked_at < being.settings.claim_account_secs
+        if fresh and not has_unknown_signer(being, tx):
             return
     signer = server.receipt_signer(npub)
     with being.store.write() as tx:
@@ -54,7 +55,7 @@ def check_account(being: Being, server: NpubCash) -> None:
         quotes.note_provider(being, tx, signers=tuple(sorted(signers)))
     refusal = _apply_settings(being.settings, server)
     with being.store.write() as tx:
-        quotes.note_provider(being, tx, checked_at=tx.now)
+        quotes.note_provider(being, tx, checked_at=began)
         if refusal:
             text = (
                 f"Payments are still claimed, but mint_url or lock_quotes does not apply to them: {refusal}"

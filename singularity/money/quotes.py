@@ -28,10 +28,13 @@ _WAITING = select(func.count(), func.min(_c.due_at)).where(_c.state == LISTED)
 class Provider(msgspec.Struct, frozen=True):
     url: str
     signers: tuple[str, ...] | None = None  # None until it has been asked; a former key stays good
-    checked_at: float = 0
+    checked_at: float = 0  # when the last whole check of the account began
     listed_at: float = 0  # when the last whole listing began
     rescanned_at: float = 0
     newest_paid_at: float = 0
+
+    def disowns(self, pubkey: str) -> bool:
+        return self.signers is not None and pubkey not in self.signers
 
 
 def provider(being: Being, tx: Tx) -> Provider:

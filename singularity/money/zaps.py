@@ -1,10 +1,10 @@
 """Zap receipts (NIP-57). A receipt only says who paid: it is never income, and counts as its author's
 credit only once the wallet has settled that very invoice."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, func, select, update
 
 from singularity.being import Being
 from singularity.cashu.bolt11 import BadInvoice, read_invoice
@@ -16,11 +16,12 @@ from singularity.store.schema.messages import ingress
 CHANNEL, PENDING = "zap", "pending_settlement"
 CLAIM_STEP = "claim"
 WRONG_SIGNER = "it is not signed by our Lightning provider"
+_DOUBTFUL_PART = 10  # receipts of unknown signers get a tenth of the room, so forgers crowd nobody out
 
 _c = ingress.c
 _IS_PENDING = (_c.state == PENDING, _c.channel == CHANNEL)
 _PENDING = select(_c.id, _c.event, _c.created_at).where(*_IS_PENDING).order_by(_c.id)
-_NEWEST = select(_c.created_at).where(*_IS_PENDING).order_by(_c.id.desc()).limit(1)
+_COUNT = select(func.count()).where(*_IS_PENDING)
 _CROWDED_OUT = select(_c.id).where(*_IS_PENDING).order_by(_c.id.desc()).offset(bindparam("room"))
 _END = update(ingress).where(_c.id == bindparam("receipt"), *_IS_PENDING).values(event=None)
 
@@ -72,35 +73,56 @@ def on_receipt(being: Being, tx: Tx, event: Event) -> str | None:
     """Why a new, authentic receipt is invalid; or None, to keep it as pending."""
     if being.settings.wallet == "none":
         return "this being has no wallet"
-    signers = quotes.provider(being, tx).signers
-    if signers is not None and event.pubkey not in signers:
-        return WRONG_SIGNER
+    provider, room = quotes.provider(being, tx), being.settings.max_pending_receipts
     try:
         read_receipt(event, being.pubkey)
     except BadZap as flaw:
-        if signers is not None:  # the payment behind it may be real all the same
+        if event.pubkey in (provider.signers or ()):  # the payment behind it may be real all the same
             _wake_claim(being, tx)
         return str(flaw)
-    for receipt_id in tx.scalars(_CROWDED_OUT, room=being.settings.max_pending_receipts - 1):
+    if provider.disowns(event.pubkey):
+        # The provider may have changed its key. The next claim asks, but a forger must not hasten it.
+        return None if tx.scalar(_COUNT) * _DOUBTFUL_PART < room else WRONG_SIGNER
+    for receipt_id in tx.scalars(_CROWDED_OUT, room=room - 1):
         _end(tx, receipt_id, "ignored", "too many receipts were waiting for their payments")
     _wake_claim(being, tx)
     return None
 
 
-def newest_pending_at(tx: Tx) -> float | None:
-    at: float | None = tx.scalar(_NEWEST)
-    return at
+def newest_pending_at(being: Being, tx: Tx) -> float | None:
+    """When the provider's last receipt came that still waits for its payment."""
+    provider = quotes.provider(being, tx)
+    return max((at for _, receipt, at in _pending(tx) if not provider.disowns(receipt.pubkey)), default=None)
+
+
+def has_unknown_signer(being: Being, tx: Tx) -> bool:
+    provider = quotes.provider(being, tx)
+    return any(provider.disowns(receipt.pubkey) for _, receipt, _ in _pending(tx))
+
+
+def payers_waiting(being: Being, tx: Tx) -> set[str]:
+    """Those who, by the provider's word, have made a payment that the wallet has yet to settle."""
+    signers, payers = quotes.provider(being, tx).signers or (), set()
+    for _, receipt, _ in _pending(tx):
+        if receipt.pubkey in signers:
+            with suppress(BadZap):  # `reconcile` records why
+                payers.add(read_receipt(receipt, being.pubkey).payer)
+    return payers
 
 
 def reconcile(being: Being) -> None:
     """End every pending receipt whose fate is known by now. Needs no network."""
     with being.store.read() as tx:
         provider = quotes.provider(being, tx)
-        ready = [row for row in tx.all(_PENDING) if _is_decided(being, tx, provider, row)]
+        ready = [
+            (id_, receipt)
+            for id_, receipt, at in _pending(tx)
+            if _is_decided(being, tx, provider, receipt, at)
+        ]
     if ready:
         with being.store.write(durable=True) as tx:
-            for row in ready:
-                _end(tx, row.id, *_settle(being, tx, provider, Event.from_json(row.event)))
+            for id_, receipt in ready:
+                _end(tx, id_, *_settle(being, tx, provider, receipt))
 
 
 def name_payer(being: Being, tx: Tx, quote_name: str, sats: int, payer: str) -> None:
@@ -109,16 +131,20 @@ def name_payer(being: Being, tx: Tx, quote_name: str, sats: int, payer: str) -> 
     credits.grant(being, tx, payer, sats * 1000, quote_name)
 
 
-def _is_decided(being: Being, tx: Tx, provider: quotes.Provider, row: Any) -> bool:
-    receipt = Event.from_json(row.event)
+def _pending(tx: Tx) -> list[tuple[int, Event, float]]:
+    """Each receipt with its row's id, and when it came."""
+    return [(row.id, Event.from_json(row.event), row.created_at) for row in tx.all(_PENDING)]
+
+
+def _is_decided(being: Being, tx: Tx, provider: quotes.Provider, receipt: Event, came_at: float) -> bool:
     if provider.signers is None:
         return False
-    if receipt.pubkey not in provider.signers:
-        return True
+    if provider.disowns(receipt.pubkey):
+        return came_at < provider.checked_at
     if quote := quotes.with_invoice(tx, receipt.value("bolt11") or ""):
         return bool(quote.state != quotes.LISTED)
     # By the last whole listing, not the clock: an outage must not cost a payer the credit.
-    return bool(provider.listed_at > row.created_at + being.settings.receipt_expiry_secs)
+    return provider.listed_at > came_at + being.settings.receipt_expiry_secs
 
 
 def _settle(being: Being, tx: Tx, provider: quotes.Provider, receipt: Event) -> tuple[str, str | None]:

@@ -1,12 +1,11 @@
 """Messages that await payment, and telling their authors the price. No model is asked."""
 
 import dataclasses
-import math
 
 from sqlalchemy import bindparam, exists, func, insert, select, update
 
 from singularity.being import Being
-from singularity.money import answer_price, credits
+from singularity.money import answer_price, credits, zaps
 from singularity.money.credits import AWAITING_PAYMENT
 from singularity.money.income import lightning_address
 from singularity.money.life import read_life
@@ -32,37 +31,43 @@ _UNTOLD = (
     .limit(_BATCH_ITEMS)
 )
 _ITEM = select(*(_i[field.name] for field in dataclasses.fields(InboxItem))).where(_i.id == bindparam("item"))
+_WAIT_AFRESH = update(inbox).where(_i.id == bindparam("item"))
 _OVERDUE = select(_i.id).where(_waiting, _i.updated_at <= bindparam("since")).limit(_BATCH_ITEMS)
 _GIVE_UP = (
-    update(inbox)
-    .where(_i.id.in_(_OVERDUE))
-    .values(state="skipped", reason="unpaid")
-    .returning(_i.message_id, _i.author, _i.scope)
+    update(inbox).values(state="skipped", reason="unpaid").returning(_i.message_id, _i.author, _i.scope)
 )
 
 
 def set_aside(being: Being, tx: Tx, item: InboxItem, reason: str) -> None:
     unblamed = {"attempts": item.attempts - 1, "priority": Priority.STRANGER}
     being.inbox.finish(tx, item, AWAITING_PAYMENT, reason, **unblamed)
-    _tell_price(being, tx, item)
+    if credits.quoted_sats(tx, item.author) is None:
+        tell_the_untold(being, tx)
 
 
 def tell_the_untold(being: Being, tx: Tx) -> None:
-    """Those whose notice was held back by the hourly limit, by exhaustion, or for want of a price.
-    Regulars come first, then whoever wrote last."""
-    if not _may_tell(being, tx):
+    """As many as the hour has room for. Regulars come first, or a flood would take every notice; then
+    whoever wrote last."""
+    if not _may_tell(being, tx) or (price_sats := answer_price.price_sats(being, tx)) is None:
         return
     for item_id in tx.scalars(_UNTOLD):
         item = InboxItem(**tx.first(_ITEM, item=item_id)._mapping)
         message = speech.message_of(item)
-        if not (message.has_expired(tx.now) or is_deleted(tx, message) or is_muted(being, tx, message)):
-            _tell_price(being, tx, item)
+        unwanted = message.has_expired(tx.now) or is_deleted(tx, message) or is_muted(being, tx, message)
+        if not unwanted and credits.quoted_sats(tx, item.author) is None:
+            _tell_price(being, tx, item, price_sats)
+            if not _may_tell(being, tx):
+                return
 
 
 def give_up_on_unpaid(being: Being) -> None:
+    """But not on one who has paid, however long the provider or the mint takes to hand the money over."""
+    with being.store.read() as tx:
+        overdue = _OVERDUE.where(_i.author.not_in(zaps.payers_waiting(being, tx)))
+    give_up = _GIVE_UP.where(_i.id.in_(overdue))
     while True:
         with being.store.write() as tx:
-            ended = tx.all(_GIVE_UP, since=tx.now - being.settings.payment_wait_secs, updated_at=tx.now)
+            ended = tx.all(give_up, since=tx.now - being.settings.payment_wait_secs, updated_at=tx.now)
             for item in ended:
                 about = {"event": item.message_id, "author": item.author, "scope": item.scope}
                 journal.record(tx, "skipped", **about, reason="unpaid", cost="0")
@@ -86,22 +91,23 @@ def _may_tell(being: Being, tx: Tx) -> bool:
     return life.solvent and not life.paused  # never ask money for an answer that would not come
 
 
-def _tell_price(being: Being, tx: Tx, item: InboxItem) -> None:
-    if credits.quoted_sats(tx, item.author) is not None or not _may_tell(being, tx):
-        return
-    if (price_sats := answer_price.price_sats(being, tx)) is None:
-        return
+def _tell_price(being: Being, tx: Tx, item: InboxItem, price_sats: int) -> None:
     tx.run(_TELL, at=tx.now, author=item.author, price_sats=price_sats, standing=True)
-    speech.notify(being, tx, item, _notice(being, price_sats, credits.read_credit(tx, item.author)))
-
-
-def _notice(being: Being, price_sats: int, credit: credits.Credit) -> str:
-    hours = being.settings.payment_wait_secs / _HOUR_SECS
-    price = f"{price_sats} sat" if price_sats == 1 else f"{price_sats} sats"
-    missing_sats = math.ceil(price_sats - credit.msat / 1000)
-    towards = f" Your credit is {missing_sats} short of that." if 0 < missing_sats < price_sats else ""
-    return (
-        f"I have no free answers left for now. Zap me {price} ({lightning_address(being)}) within {hours:g} "
-        f"hours and I will answer this.{towards} What the answer does not use stays as your credit. "
+    tx.run(_WAIT_AFRESH, item=item.id, updated_at=tx.now)  # a late notice promises the whole wait too
+    credit, hours = credits.read_credit(tx, item.author), being.settings.payment_wait_secs / _HOUR_SECS
+    short_sats = max(1, credit.short_sats(price_sats))
+    towards = f" With your credit, that makes the {_sats(price_sats)} that an answer needs." * (
+        short_sats < price_sats
+    )
+    address = lightning_address(being, tx)
+    text = (
+        f"I have no free answers left for now. Zap me {_sats(short_sats)} or more ({address}) within "
+        f"{hours:g} hours and I will answer this.{towards} Most answers use a small part of the price, and "
+        "the rest stays yours, as credit for later ones. "
         "Send a public zap from this key, or I cannot tell that it was you."
     )
+    speech.notify(being, tx, item, text)
+
+
+def _sats(count: int) -> str:
+    return "1 sat" if count == 1 else f"{count} sats"

@@ -45,7 +45,7 @@ def _claim_for_receipts(being: Being, wallet: Wallet) -> None:
 
 def _has_receipt(being: Being, younger_than_secs: float) -> bool:
     with being.store.read() as tx:
-        at = zaps.newest_pending_at(tx)
+        at = zaps.newest_pending_at(being, tx)
         return at is not None and 0 <= tx.now - at < younger_than_secs
 
 

@@ -1,6 +1,7 @@
 """Free allowances and paid answers, through the real worker."""
 
 import json
+import sys
 from decimal import Decimal
 
 import pytest
@@ -141,7 +142,25 @@ def test_pruning_keeps_the_days_count(stage):
         answered = [ask(s.being, "alice", "0.001")]
         allowance.expire(s.being)
         assert [*answered, *(ask(s.being, "alice", "0.001") for _ in range(2))] == [True, True, False]
-    assert len(rows(s.being, stranger_thoughts)) == 4
+    assert len(rows(s.being, stranger_thoughts)) == 6  # two days', and her last as new and as recent
+
+
+def test_a_thought_that_cost_several_days_allowance_uses_up_as_many_days(stage):
+    s = stage(free_spend_percent=1)
+    ask(s.being, "regular", "0.001")
+    assert ask(s.being, "costly", "0.19")  # under 2 days of everyone's share, and under 4 of newcomers'
+
+    def answered_after(days):
+        s.clock.advance(days * DAY)
+        allowance.expire(s.being)
+        return [ask(s.being, author, "0.001") for author in ("fresh", "regular")]
+
+    assert list(map(answered_after, (1.5, 0.5, 1.5, 0.5))) == [
+        [False, False],
+        [False, True],
+        [False, True],
+        [True, True],
+    ]
 
 
 def test_the_price_is_the_worst_case_times_the_margin(tmp_path, model):
@@ -176,7 +195,7 @@ def test_told_the_price_once_then_answered_when_it_is_paid(shop):
     assert runway.refresh(s.being).inputs.daily_spend_usd == 0
 
     assert s.say(alice).state == "awaiting_payment"
-    assert "2 short" in s.notices()[1].content
+    assert "Zap me 2 sats or more" in s.notices()[1].content
     assert [check.name for check in audit(s.being).checks if check.mismatches] == ["sats"]  # no real ecash
 
 
@@ -241,6 +260,9 @@ def test_one_zap_does_not_buy_skips_without_end(shop):
     zap(s.being, alice.pubkey, PRICE_SATS)
     s.model.script = lambda _: {"choices": [{"message": {"content": SKIP}}], "usage": {"cost": 0.04}}
     assert [s.say(alice).state for _ in range(5)] == ["skipped"] * 3 + ["awaiting_payment"] * 2
+    assert "Zap me 21 sats" in s.notices()[0].content  # what it takes, though the credit is whole
+    zap(s.being, alice.pubkey, 21)
+    assert s.worker.work_once() and len(s.model.requests) == 4
 
 
 def test_ten_notices_an_hour_and_the_rest_later(shop):
@@ -254,6 +276,29 @@ def test_ten_notices_an_hour_and_the_rest_later(shop):
         allowance.expire(s.being)
     assert len({notice.values("p")[0] for notice in s.notices()}) == len(s.notices()) == 13
     assert {row.priority for row in rows(s.being, outbox)} == {Priority.NOTICE}
+
+
+def test_a_flood_cannot_take_a_regulars_notice_and_a_late_notice_gives_the_whole_wait(shop):
+    s, regular = (
+        shop(free_replies_per_day=1, free_replies_total_per_day=2, price_notices_per_hour=1),
+        Keys.generate(),
+    )
+    assert s.say(regular).state == "replied"
+    s.say()
+    waiting = s.say(regular)
+    s.clock.advance(2 * HOUR)
+    s.say()
+    assert [notice.values("p")[0] == regular.pubkey for notice in s.notices()] == [False, True]
+    s.clock.advance(47 * HOUR)
+    allowance.expire(s.being)
+    assert s.row(waiting.message_id).state == "awaiting_payment"
+
+
+def test_a_notice_does_not_load_the_nostr_sdk(shop, monkeypatch):
+    s = shop()
+    monkeypatch.setitem(sys.modules, "nostr_sdk", None)
+    s.say()
+    assert "npub1" in s.notices()[0].content
 
 
 def test_no_notice_without_a_price_or_while_exhausted(stage):

@@ -15,13 +15,14 @@ from singularity.money.income import Claimed, claim
 from singularity.nostr.events import Event
 from singularity.nostr.keys import Keys
 from singularity.settings.all import Settings
+from singularity.social import awaiting
 from singularity.steps import claim as claim_step
 from singularity.steps.rest import EVERY_CYCLE, UNTIL_RECONFIGURED, Rest
 from singularity.store import facts
 from singularity.store.schema.income import quotes
-from singularity.store.schema.messages import ingress
+from singularity.store.schema.messages import inbox, ingress
 from singularity.system.addresses import free_port
-from tests.support.beings import Clock, journal_of, life_of, make_being, rows
+from tests.support.beings import Clock, journal_of, life_of, make_being, mention, rows
 from tests.support.cocod import FakeCocod
 from tests.support.income import alerts_of, assert_audited, credit_sats, fate, hear
 from tests.support.invoices import make_invoice
@@ -214,23 +215,28 @@ def test_only_what_the_wallet_settled_is_income_or_credit_and_only_once(being, s
 
     forged = msgspec.structs.replace(request(), pubkey=ALICE.pubkey).with_id()
     for flawed in (
-        zap_receipt(MALLORY, us, paid.invoice, request().to_json()),
         zap_receipt(signer, us, paid.invoice, request(sats=2100).to_json()),
         zap_receipt(signer, us, paid.invoice, request(payee=ALICE.pubkey).to_json()),
         zap_receipt(signer, us, paid.invoice, forged.to_json()),
         zap_receipt(signer, us, "lnbc1", request().to_json()),
     ):
         assert hear(being, flawed) == "invalid"
+    unsigned = zap_receipt(MALLORY, us, paid.invoice, request().to_json())
     twin = zap_receipt(signer, us, paid.invoice.upper(), request().to_json())
     unseen = zap_receipt(signer, us, make_invoice(21_000), request().to_json())
     for port in range(1, 7):
-        for receipt in (paid.receipt, twin, unseen):
+        for receipt in (unsigned, paid.receipt, twin, unseen):
             assert hear(being, receipt, f"ws://127.0.0.1:{port}") == "pending_settlement"
     zaps.reconcile(being)
     assert in_sats(being, "earned") == credit_sats(being, ALICE) == 0
 
+    being.store.clock.advance(1)
     claim(being)
-    assert (fate(being, paid.receipt), fate(being, twin)) == ("enriched", "duplicate")
+    assert [fate(being, each) for each in (unsigned, paid.receipt, twin)] == [
+        "invalid",
+        "enriched",
+        "duplicate",
+    ]
     being.store.clock.advance(being.settings.receipt_expiry_secs + 1)
     zaps.reconcile(being)
     assert fate(being, unseen) == "pending_settlement"  # nobody has looked at the list since
@@ -268,9 +274,44 @@ def test_a_flood_of_receipts_is_bounded_and_shuts_out_no_payer(make, server):
         hear(being, zap_receipt(MALLORY, being.pubkey, make_invoice(1000), request))
     hear(being, server.zap(ALICE, being.pubkey, 2).receipt)
     assert len(rows(being, ingress, ingress.c.event.is_not(None))) == 5
+    being.store.clock.advance(1)
     claim(being)
     assert credit_sats(being, ALICE) == 2
     assert not rows(being, ingress, ingress.c.state == "pending_settlement")
+
+
+def test_a_new_signing_key_costs_no_payer_the_credit(being, server):
+    server.keys = Keys.generate()
+    receipt = server.zap(ALICE, being.pubkey, 8).receipt
+    hear(being, receipt)
+    being.store.clock.advance(1)
+    zaps.reconcile(being)
+    claim(being)
+    assert (fate(being, receipt), credit_sats(being, ALICE)) == ("enriched", 8)
+
+
+def test_forged_receipts_neither_crowd_out_a_payer_nor_keep_the_step_awake(make, server):
+    being, _ = make(max_pending_receipts=20)
+    claim(being)
+    request = zap_request(MALLORY, being.pubkey, 1000).to_json()
+    forged = [zap_receipt(MALLORY, being.pubkey, make_invoice(1000), request) for _ in range(4)]
+    assert [hear(being, each) for each in forged] == ["pending_settlement"] * 2 + ["invalid"] * 2
+    assert claim_step.run(being) == Rest(300)
+
+
+def test_a_message_waits_past_its_time_for_a_zap_that_the_mint_holds_up(being, server):
+    for author in (ALICE, MALLORY):
+        mention(being, author=author)
+        with being.store.write() as tx:
+            awaiting.set_aside(being, tx, being.inbox.claim(tx), "not free")
+    hear(being, server.zap(ALICE, being.pubkey, 1000).receipt)
+    being.store.clock.advance(being.settings.payment_wait_secs)
+    awaiting.give_up_on_unpaid(being)
+    claim(being)
+    assert {row.author: row.state for row in rows(being, inbox)} == {
+        ALICE.pubkey: "new",
+        MALLORY.pubkey: "skipped",
+    }
 
 
 def test_only_our_providers_receipt_makes_the_step_due(being, server):
