@@ -10,7 +10,7 @@ import msgspec
 
 from singularity.clients.errors import BadAnswer
 from singularity.clients.http import Http, Reply
-from singularity.system.decimals import MAX_AMOUNT
+from singularity.system.decimals import MAX_AMOUNT, scaled
 
 _Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 _GATEWAY_TIMEOUTS = (504, 524)  # the model behind the gateway may have run
@@ -40,7 +40,8 @@ class Usage(msgspec.Struct):
 
     @property
     def cost_usd(self) -> Decimal | None:
-        return _amount(self.cost.get("total_usd") if isinstance(self.cost, dict) else self.cost)
+        usd = _amount(self.cost.get("total_usd") if isinstance(self.cost, dict) else self.cost)
+        return usd and scaled(usd)  # a provider's float can have more places than the ledger keeps
 
 
 @dataclass(frozen=True)

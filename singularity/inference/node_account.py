@@ -14,7 +14,7 @@ from singularity.inference import calls, sat_costs
 from singularity.inference.calls import Charge
 from singularity.money import provider_credit, sats
 from singularity.money.sats import Movement, Pocket, Reason
-from singularity.store import alerts
+from singularity.store import alerts, facts
 from singularity.store.database import Tx
 from singularity.store.schema.income import node_accounts
 
@@ -86,4 +86,17 @@ class NodeAccount:
         sats.move(self.being, tx, Movement(name, reason, Pocket.PROVIDER, Pocket.OUTSIDE, missing_msat))
         if reason is Reason.LOSS:
             text = f"{-(-missing_msat // 1000)} sats are booked as lost at {self.host}: {why}."
+            facts.put(tx, f"losses at {self.url}", [*self._losses(tx)[-1:], tx.now])
             alerts.add(tx, f"provider loss {name}", text)
+
+    def keeps_losing(self) -> bool:
+        """One loss may be an accident. A node that loses each top-up would empty the wallet."""
+        with self.being.store.read() as tx:
+            return (
+                sum(abs(tx.now - at) < self.being.settings.provider_dispute_secs for at in self._losses(tx))
+                > 1
+            )
+
+    def _losses(self, tx: Tx) -> list[float]:
+        """When the last two were booked."""
+        return facts.get(tx, f"losses at {self.url}", list[float]) or []

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from math import ceil
 
 from singularity.being import Being
@@ -46,6 +47,10 @@ class NodePayer(Payer):
         sat_costs.expect(tx, call_id, self._account.url)
 
     def spend(self, tx: Tx, call_id: int, charge: Charge) -> Charge:
+        # A last call may overdraw the key a little. A wilder figure is not believed: the balance will tell.
+        most_msat = self._account.row(tx).credit_msat + self._being.settings.top_up_sats * 1000
+        if charge.msat and charge.msat > most_msat:
+            charge = replace(charge, msat=None, cost_usd=None)
         return self._account.spend(tx, call_id, charge, used_at=tx.now)
 
     def _price(self, model: str) -> SatPrices:
@@ -80,6 +85,10 @@ class NodePayer(Payer):
 
     def _top_up(self, transfers: Transfers, short_msat: int, before: KeyBalance | None) -> None:
         """The usual amount, or all that the wallet can spare if that is enough."""
+        if self._account.keeps_losing():
+            raise Unfunded(
+                f"sats were lost twice at {self._account.host}, so it gets none for provider_dispute_secs"
+            )
         settings, mints = self._being.settings, self._mints()
         least_sats = -(-short_msat // 1000) + 1  # redeeming ecash costs the node a sat, as a rule
         if least_sats > settings.max_top_up_sats:

@@ -21,6 +21,7 @@ from singularity.store.schema.core import calls
 from tests.support.beings import Clock, journal_of, make_being, reopen, rows, write_settings
 from tests.support.income import alerts_of, ask, assert_adds_up, holdings, paying_being
 from tests.support.json_service import LOSE_REPLY, LOSE_REQUEST
+from tests.support.model import completion
 from tests.support.routstr import CHAT, CREATE, INFO, REFUND, TOP_UP, FakeRoutstr
 from tests.support.wallets import fund, in_sats
 
@@ -212,6 +213,26 @@ def test_credit_that_vanishes_is_a_visible_loss_and_a_forgotten_key_is_replaced(
     assert "254 sats are booked as lost" in alerts_of(being)[0]
     ask(being)
     assert (holdings(being).provider_msat, wallet.balance().sats) == (node.credit_msat, 1023 - 513)
+
+
+def test_a_node_that_keeps_losing_our_credit_cannot_drain_the_wallet(make, node):
+    being, _ = make()
+    for _ in range(2):
+        ask(being)
+        node.forget_keys()
+        consolidate(being)
+    held(being, "lost twice"), held(being, "lost twice")
+    assert node.taken == [256] * 2
+    being.store.clock.advance(DAY_SECS)
+    ask(being)
+
+
+def test_a_cost_beyond_all_our_credit_is_not_believed(make, node):
+    being, wallet = make()
+    node.faults[CHAT] = [(200, completion("Hi", cost={"total_msats": 10**11, "total_usd": 10**5}))]
+    assert ask(being).cost_usd < 1
+    consolidate(being)
+    assert_adds_up(being, wallet, node, 1023)
 
 
 @pytest.mark.parametrize("fault", [LOSE_REQUEST, (200, {"balance": "lots"}), (503, b"")])
