@@ -8,9 +8,11 @@ from typing import Any
 from sqlalchemy import exists, func, literal, select
 
 from singularity.being import Being
+from singularity.money.quotes import CLAIMED
 from singularity.money.sats import ACCOUNTS, Pocket, Pool, Reason
 from singularity.store.database import Tx
 from singularity.store.schema.core import ledger
+from singularity.store.schema.income import quotes
 from singularity.store.schema.runway import author_credits, credit_grants
 from singularity.store.schema.wallet import sat_movements, sat_values
 from singularity.system.decimals import minus, plain
@@ -35,7 +37,13 @@ _WITHOUT_MOVEMENT = select(_l.id, _l.source_id).where(
     ~exists().where(_m.name == func.substr(_l.source_id, len(_PREFIX) + 1), _its_entry),
 )
 _GRANTED = select(credit_grants.c.author, func.sum(credit_grants.c.msat)).group_by(credit_grants.c.author)
-_INCOME = select(func.coalesce(func.sum(_m.msat), 0)).where(_m.reason == Reason.INCOME)
+_g = credit_grants.c
+_UNPAID = select(_g.author, _g.msat).where(
+    ~exists().where(_m.name == _g.source_id, _m.reason == Reason.INCOME, _m.msat >= _g.msat)
+)
+_UNBOOKED = select(quotes.c.name).where(
+    quotes.c.state == CLAIMED, ~exists().where(_m.name == quotes.c.name, _m.reason == Reason.INCOME)
+)
 
 
 def sat_mismatches(being: Being, tx: Tx) -> Iterator[str]:
@@ -57,6 +65,8 @@ def sat_mismatches(being: Being, tx: Tx) -> Iterator[str]:
         yield from _booking_mismatches(movement)
     for entry in scan(tx, _WITHOUT_MOVEMENT):
         yield f"entry {entry.id} ({entry.source_id}) is for sats that never moved"
+    for name in tx.scalars(_UNBOOKED):
+        yield f"the payment {name} was claimed, and is not booked as income"
     if being.settings.wallet == "builtin":
         from singularity.money.wallet.records import stored_balance  # heavy
 
@@ -68,8 +78,8 @@ def sat_mismatches(being: Being, tx: Tx) -> Iterator[str]:
 
 def credit_mismatches(being: Being, tx: Tx) -> Iterator[str]:
     granted = dict(tx.all(_GRANTED))
-    if (granted_msat := sum(granted.values())) > (income_msat := tx.scalar(_INCOME)):
-        yield f"authors were credited {granted_msat} msat, and all income is {income_msat}"
+    for author, msat in tx.all(_UNPAID):
+        yield f"{author} was credited {msat} msat that no payment brought in"
     for credit in tx.all(select(author_credits)):
         if credit.paid_msat != (paid_msat := granted.pop(credit.author, 0)):
             yield f"{credit.author} is credited {credit.paid_msat} msat, and paid {paid_msat}"

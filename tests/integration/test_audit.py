@@ -10,14 +10,13 @@ import pytest
 
 from singularity.home import Home
 from singularity.inference import calls
-from singularity.money import credits
 from singularity.money.sats import Pocket, Reason
 from singularity.nostr.keys import Keys
 from singularity.processes.worker import Worker
 from singularity.views.audit import audit
 from tests.support.beings import drain, make_being, mention, reopen
 from tests.support.bulk import fill_ledger
-from tests.support.economy import OFFLINE_WALLET, credit, move, set_btc_usd, spend
+from tests.support.economy import OFFLINE_WALLET, credit, move, set_btc_usd, spend, zap
 from tests.support.model import ScriptedModel, echo, last_message
 
 DELIVER = """
@@ -25,6 +24,10 @@ DELIVER = """
     DELETE FROM outbox WHERE inbox_id = 1;
 """
 HOLD_ECASH = "INSERT INTO wallet_proofs VALUES ('secret', 'mint', 899, '{}', 'free', NULL);"
+CLAIM_UNBOOKED = """
+INSERT INTO quotes (name, mint_url, invoice, paid_at, state, attempts, due_at)
+VALUES ('zap:lost', 'mint', 'lnbc', 0, 'claimed', 0, 0)
+"""
 
 
 def run_sql(home, script):
@@ -47,12 +50,11 @@ def sound_home(tmp_path_factory):
             drain(worker)
     credit(being, 5)
     set_btc_usd(being, 100_000)
-    move(being, Reason.INCOME, Pocket.OUTSIDE, Pocket.WALLET, 1000)
+    zap(being, Keys.generate().pubkey, 1000)
     move(being, Reason.TOP_UP, Pocket.WALLET, Pocket.PROVIDER, 100)
     move(being, Reason.FEE, Pocket.WALLET, Pocket.OUTSIDE, 1)
     with being.store.write() as tx:
         calls.debit(tx, 1, calls.Charge(Decimal("0.0007")))
-        credits.grant(being, tx, Keys.generate().pubkey, 1_000_000, "zap")
     fill_ledger(being, 20, days=0)
     with being.store.write() as tx:
         calls.record_intent(tx, "scripted", Decimal("0.01"), None, False)  # in flight, as on a running being
@@ -61,21 +63,33 @@ def sound_home(tmp_path_factory):
     return being.home
 
 
+@pytest.fixture(scope="module")
+def copy(sound_home, tmp_path_factory):
+    """Opened once, so that the audit's queries are compiled once."""
+    folder = tmp_path_factory.mktemp("copy") / "home"
+    shutil.copytree(sound_home.root, folder, ignore=shutil.ignore_patterns("run"))
+    with closing(reopen(Home.at(folder))) as being:
+        yield being
+
+
 @pytest.fixture
-def home(sound_home, tmp_path):
-    shutil.copytree(sound_home.root, tmp_path / "copy", ignore=shutil.ignore_patterns("run"))
-    return Home.at(tmp_path / "copy")
+def being(sound_home, copy):
+    with (
+        closing(sqlite3.connect(sound_home.database)) as sound,
+        closing(sqlite3.connect(copy.home.database)) as spoilt,
+    ):
+        sound.backup(spoilt)
+    return copy
 
 
-def objections(home):
-    with closing(reopen(home)) as being:
-        report = audit(being)
+def objections(being):
+    report = audit(being)
     assert report.ok == report.as_json()["ok"] == all(not check.examples for check in report.checks)
     return {check.name: " | ".join(check.examples) for check in report.checks if check.mismatches}
 
 
-def test_sound_books_pass(home):
-    assert objections(home) == {}
+def test_sound_books_pass(being):
+    assert objections(being) == {}
 
 
 TOP_UP_AS_INCOME = """
@@ -123,13 +137,15 @@ CALL_2 = "source = 'call' AND source_id = '2'"
         ("UPDATE ledger SET source_id = 'sats:x' WHERE source = 'operator'", "sats", "never moved"),
         ("UPDATE author_credits SET paid_msat = 2000000", "credits", "and paid 1000000"),
         ("UPDATE author_credits SET used_msat = -1", "credits", "has used"),
-        ("INSERT INTO credit_grants VALUES ('unpaid', 0, 'mallory', 1)", "credits", "all income is"),
+        ("INSERT INTO credit_grants VALUES ('unpaid', 0, 'mallory', 1)", "credits", "no payment brought"),
+        ("UPDATE credit_grants SET source_id = 'another'", "credits", "no payment brought"),
+        (CLAIM_UNBOOKED, "sats", "is not booked as income"),
         ("DROP TABLE receipts", "answers", "cannot be read"),
     ],
 )
-def test_the_audit_objects(home, spoil, check, says):
-    run_sql(home, spoil)
-    assert says in objections(home).get(check, "")
+def test_the_audit_objects(being, spoil, check, says):
+    run_sql(being.home, spoil)
+    assert says in objections(being).get(check, "")
 
 
 def test_a_cost_reported_to_more_places_than_the_ledger_keeps_is_no_mismatch(tmp_path):
@@ -138,7 +154,6 @@ def test_a_cost_reported_to_more_places_than_the_ledger_keeps_is_no_mismatch(tmp
     assert audit(being).ok
 
 
-def test_many_mismatches_are_counted_not_listed(home):
-    run_sql(home, "UPDATE calls SET balance_before_usd = '-1'")
-    with closing(reopen(home)) as being:
-        assert "and 14 more" in "\n".join(audit(being).lines())
+def test_many_mismatches_are_counted_not_listed(being):
+    run_sql(being.home, "UPDATE calls SET balance_before_usd = '-1'")
+    assert "and 14 more" in "\n".join(audit(being).lines())

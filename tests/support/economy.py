@@ -48,9 +48,10 @@ def move(being, reason, from_pocket, to_pocket, amount_sats):
 
 def zap(being, author, amount_sats):
     """What a settled zap does to the books."""
-    move(being, Reason.INCOME, Pocket.OUTSIDE, Pocket.WALLET, amount_sats)
+    name, msat = f"zap:{next(_serial)}", amount_sats * 1000
     with being.store.write() as tx:
-        credits.grant(being, tx, author, amount_sats * 1000, f"zap-{next(_serial)}")
+        sats.move(being, tx, Movement(name, Reason.INCOME, Pocket.OUTSIDE, Pocket.WALLET, msat))
+        credits.grant(being, tx, author, msat, name)
 
 
 def mode_after_refresh(being):
