@@ -28,9 +28,8 @@ def run(being: Being) -> Rest:
         _look_up_rates(being)
         with being.store.write() as tx:
             credits.recall_covered(being, tx)
-    home = being.home
-    # `state.json` changes with every entry in the ledger, and a watched file that is gone counts as changed.
-    return Rest(_rest_secs(being, snapshot), watching=(home.state_json, home.policy_json, home.policy_env))
+    # That file changes with every entry in the ledger. The step's script watches the policy files.
+    return Rest(_rest_secs(being, snapshot), watching=(being.home.state_json,))
 
 
 def _rest_secs(being: Being, snapshot: Snapshot) -> float:
@@ -39,7 +38,7 @@ def _rest_secs(being: Being, snapshot: Snapshot) -> float:
     if snapshot.upgrade_at is not None:
         waits.append(max(0, snapshot.upgrade_at - now))
     if settings.wallet != "none":
-        waits += [settings.btc_usd_refresh_secs, settings.runway_assets_secs]
+        waits.append(settings.runway_assets_secs)
     return min(waits)
 
 

@@ -159,8 +159,7 @@ def test_the_steps_rest_until_there_is_something_to_do(being):
         return json.loads(home.policy_json.read_text())["mode"]
 
     assert started_python() and mode() == "normal"
-    eventually(lambda: not started_python())
-    assert not started_python()
+    eventually(lambda: not started_python())  # the first run also made `state.json`
 
     spend(being, 1)
     Mirror(being).refresh()
@@ -169,7 +168,7 @@ def test_the_steps_rest_until_there_is_something_to_do(being):
 
     home.policy_json.unlink()
     assert started_python() and mode() == "emergency"
-    eventually(lambda: not started_python())
+    assert not started_python()  # its own writing does not wake it
     home.policy_env.write_text("MODE=")
     assert started_python() and "MODE=emergency\n" in home.policy_env.read_text()
 
