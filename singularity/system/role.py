@@ -20,6 +20,7 @@ from singularity.system.text import one_line
 from singularity.system.wake import Bell
 
 _LOOKS_BEFORE_FROZEN = 6
+_STARTING_PAUSE_SECS = 0.25
 _LAST_WORDS_SECS = 1.0  # the end of the grace is kept for booking an interrupted call
 
 log = logging.getLogger(__name__)
@@ -109,7 +110,7 @@ class Role:
 
     def _keep_watch(self) -> None:
         while True:
-            self._pause(self.timing.frozen_secs / _LOOKS_BEFORE_FROZEN)
+            self._await_next_look()
             if self._supervisor_pid == os.getppid():
                 os.kill(self._supervisor_pid, signal.SIGCONT)  # stopped, it would restart nobody
             try:
@@ -119,6 +120,16 @@ class Role:
                 self._watch.look(_LOOKS_BEFORE_FROZEN)
             except OSError as error:
                 log.warning("cannot keep watch: %s", error)
+
+    def _await_next_look(self) -> None:
+        """Until the role works, the settings may yet shorten the wait, and the others go by them already."""
+        began = time.monotonic()
+        while True:
+            longest_secs = float("inf") if self.pulse.working else _STARTING_PAUSE_SECS
+            left_secs = began + self.timing.frozen_secs / _LOOKS_BEFORE_FROZEN - time.monotonic()
+            if left_secs <= 0:
+                return
+            self._pause(min(left_secs, longest_secs))
 
     def _pause(self, secs: float) -> None:
         """Sleep, but begin to stop as soon as supervisord dies, which closes our standard input."""
