@@ -49,7 +49,8 @@ class NodePayer(Payer):
     def spend(self, tx: Tx, call_id: int, charge: Charge) -> Charge:
         # A last call may overdraw the key a little. A wilder figure is not believed: the balance will tell.
         most_msat = self._account.row(tx).credit_msat + self._being.settings.top_up_sats * 1000
-        if charge.msat and charge.msat > most_msat:
+        # Nor is one that comes after the balance has told: the unheard calls' shares are right only together.
+        if sat_costs.booked_msat(tx, call_id) or (charge.msat and charge.msat > most_msat):
             charge = replace(charge, msat=None, cost_usd=None)
         return self._account.spend(tx, call_id, charge, used_at=tx.now)
 
