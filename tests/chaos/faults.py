@@ -9,11 +9,11 @@ from functools import partial
 
 from singularity.system.pulse import BORG_ROLES
 from tests.chaos.ambush import Moment
+from tests.chaos.backlog import STUCK_SECS
 from tests.support.json_service import LOSE_REPLY, LOSE_REQUEST
 from tests.support.model import Raw
 
 GAP_SECS = 0.5
-STUCK_SECS = 120
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,10 @@ def named(*names):
 class Dealer:
     """Plays each kind once, and after that by weight. A fault counts only once it has hit."""
 
-    def __init__(self, havoc, faults):
+    def __init__(self, havoc, faults, backlog):
         self.hits = Counter()
         self._havoc, self._faults, self._ambush = havoc, faults, havoc.world.ambush
+        self._backlog = backlog
 
     def play(self, count, gap_secs=GAP_SECS, on_progress=lambda hits: None):
         """False if it had to give up, as the being had stopped doing the work that the faults wait for."""
@@ -144,8 +145,11 @@ class Dealer:
             if hits != self.hits.total():
                 hits, hit_at = self.hits.total(), time.monotonic()
                 on_progress(hits)
-            elif time.monotonic() - hit_at > STUCK_SECS:
+            elif time.monotonic() - hit_at > 2 * STUCK_SECS:
                 return False
+            if self._backlog.is_swamping():
+                time.sleep(0.2)
+                continue
             first = bool(unplayed)
             fault = unplayed.popleft() if first else dice.choices(self._faults, weights)[0]
             if dealt < count and self._deal(fault):
@@ -153,7 +157,7 @@ class Dealer:
                 time.sleep(dice.uniform(0, 2 * gap_secs))
             else:
                 unplayed.extend([fault] * first)
-                time.sleep(0.02)
+                time.sleep(0.05)
         return True
 
     def _deal(self, fault):

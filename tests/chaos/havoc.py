@@ -110,7 +110,7 @@ class Havoc:
         role_file(world.home.run_dir, "worker").unlink()
         with world.start("singularity-process", "worker") as rival:
             wait_for(is_over, _USURPING_SECS)
-            hit = bool(is_answered()) and is_alive(worker)
+            hit = bool(is_answered()) and is_alive(worker) and worker.status() == psutil.STATUS_STOPPED
             _signal(worker, signal.SIGTERM)  # it finishes what it has in hand first
             _signal(worker, signal.SIGCONT)
             wait_for(lambda: not is_alive(worker), PATIENCE_SECS)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -76,6 +77,7 @@ def main():
     for name in [name for name in os.environ if name.startswith("SINGULARITY_")]:
         del os.environ[name]  # they could point the run at the developer's own being
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the tree is ended too
     folder, began = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
     print(f"The being lives in {folder / 'home'}", file=sys.stderr)
     with (

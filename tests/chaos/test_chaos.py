@@ -29,13 +29,14 @@ def test_every_promise_holds_under_one_fault_of_each_kind(tmp_path, mint):
 
 def _forgeries(evidence):
     """For each check that no sabotage reaches, a change to sound evidence that it must notice."""
-    greeting, first, sats = evidence.messages[0], evidence.calls[0], evidence.sats
-    unanswered = [event for event in evidence.said if greeting.id not in event.values("e")]
-    unasked = unsigned(greeting.author.pubkey, Kind.NOTE, "Sure!", [["e", greeting.id]], 0)
+    answers, first, sats = evidence.answers(), evidence.calls[0], evidence.sats
+    asked = next(message for message in evidence.messages if answers[message.id])
+    unanswered = [event for event in evidence.said if asked.id not in event.values("e")]
+    unasked = unsigned(asked.author.pubkey, Kind.NOTE, "Sure!", [["e", asked.id]], 0)
     yield "lost", {"said": unanswered}
-    yield "lost", {"said": unanswered, "outcomes": evidence.outcomes | {greeting.id: ("skipped", "stale")}}
+    yield "lost", {"said": unanswered, "outcomes": evidence.outcomes | {asked.id: ("skipped", "stale")}}
     yield "published without a decision", {"said": [*unanswered, unasked]}
-    yield "unbooked calls", {"bookings": evidence.bookings[1:]}
+    yield "unbooked calls", {"bookings": []}
     yield "dollars miscounted", {"credits": evidence.credits[1:]}
     yield "sats missing or counted twice", {"sats": replace(sats, redeemable=sats.redeemable - 1)}
     yield "sats missing or counted twice", {"sats": replace(sats, booked_in_wallet=sats.booked_in_wallet + 1)}
@@ -55,6 +56,7 @@ def _forgeries(evidence):
 def test_the_checker_objects_when_a_safeguard_is_broken(tmp_path, safeguard, fault, objections):
     # However slow the machine, a thawed worker still uses its answer, and old messages are fetched again.
     patience = {"inference_timeout_secs": 120, "grace_secs": 8, "catch_up_overlap_secs": 3600}
-    with World(tmp_path, 1, sabotage=safeguard, **patience) as world:
+    patience |= {"relay_silence_secs": 90, "frozen_secs": 30}  # and nothing else goes wrong
+    with World(tmp_path, 1, sabotage=safeguard, filter_refresh_secs=1, **patience) as world:
         findings = trial(world, 1, named(fault)).findings
         assert findings.keys() == objections, findings

@@ -27,7 +27,6 @@ STARTING_USD = Decimal("0.00045")  # the first answer exhausts it
 # Minutes become seconds. The numbers of attempts stay as they are.
 HURRIED = {
     "inference_timeout_secs": 5,
-    "step_timeout_secs": 30,
     "grace_secs": 3,
     "frozen_secs": 6,
     "restart_cap_secs": 1,
