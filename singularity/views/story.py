@@ -182,7 +182,7 @@ def _inbox_row(tx: Tx, event_id: str) -> Any:
         c.message_id == event_id,
         c.message_id.in_(select(ingress.c.message_id).where(ingress.c.source_id == event_id)),
         *(c.id.in_(select(t.c.inbox_id).where(t.c.event_id == event_id)) for t in (receipts, outbox)),
-        c.reply_id == event_id,  # a private answer's rumor; last, as it has no index
+        c.reply_id == event_id,  # a private answer's rumor
     )
     return next((row for way in ways for row in _rows(tx, inbox, way)), None)
 

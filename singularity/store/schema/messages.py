@@ -1,6 +1,6 @@
 """The way of a message: ingress, inbox, outbox, receipt; and what is known of its surroundings."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Table, Text, text
 
 from singularity.store.schema.base import metadata, queue_columns, required
 
@@ -14,6 +14,7 @@ ingress = Table(
     Column("event", Text),  # for a gift wrap, its rumor; kept only while there is work to do
     Column("message_id", Text),  # the rumor's id, for a gift wrap
     Index("ingress_source", "source_id", "channel", unique=True),
+    Index("ingress_rumor", "message_id", sqlite_where=text("message_id IS NOT NULL")),
     Index("ingress_queue", "state", "priority", "written_at"),
 )
 
@@ -41,6 +42,7 @@ inbox = Table(
     Column("relay", Text),
     Column("reply_id", Text),
     Index("inbox_message", "message_id", unique=True),
+    Index("inbox_reply", "reply_id", sqlite_where=text("reply_id IS NOT NULL")),
     Index("inbox_queue", "state", "priority", "written_at"),
     Index("inbox_author", "author", "state", "thread"),
 )
