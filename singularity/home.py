@@ -127,3 +127,12 @@ class Home:
     def run_dir(self) -> Path:
         """Locks, wake-up pipes and the embedded services' addresses: nothing worth a backup."""
         return self.state_dir / "run"
+
+    @cached_property
+    def relay_port_file(self) -> Path:
+        return self.run_dir / "relay.port"
+
+    @cached_property
+    def thinkers_lock(self) -> Path:
+        """The worker, `once` and `run` each hold it, shared."""
+        return self.run_dir / "thinkers.lock"

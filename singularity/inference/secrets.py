@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from singularity.being import Being
+from singularity.settings.secret_files import named_secrets, own_secrets
 from singularity.system.files import read_operator_file
 
 # Anybody's, not only ours: a secret key, ecash, an API key.
@@ -20,12 +21,8 @@ class Secrets:
 
     @classmethod
     def of(cls, being: Being, *others: str | None) -> "Secrets":
-        settings = being.settings
-        servers_files = (
-            path for server in settings.mcp_servers.values() for path in server.env_files.values()
-        )
-        files = (settings.model_key_file, settings.embeddings_key_file, being.home.seed_file, *servers_files)
-        in_files = (read_operator_file(path) for path in files if path and path.exists())
+        files = (*own_secrets(being.home), *named_secrets(being.settings).values())
+        in_files = (read_operator_file(path) for path in files if path.exists())
         return cls((being.keys.secret.hex(), being.chat_keys.secret.hex(), *in_files, *filter(None, others)))
 
     def found_in(self, text: str) -> bool:

@@ -29,9 +29,9 @@ from singularity.operations.archive import (
     open_archive,
     write_archive,
 )
-from singularity.operations.secret_files import named_secrets, own_secrets
 from singularity.settings.editing import as_toml, with_values
 from singularity.settings.load import FIELDS, values_in_variables
+from singularity.settings.secret_files import named_secrets, own_secrets
 from singularity.store.database import Store
 from singularity.store.schema.core import being as being_table
 from singularity.system.errors import UserError

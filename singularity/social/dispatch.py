@@ -73,7 +73,7 @@ class Dispatcher:
         """Once the subscriber hears a relay again, we need not sit out our own wait."""
         for url in health.all_relays(self._being):
             if (connection := self._pool.peek(url)) and connection.closed:
-                recovered_at = incidents.last_closed_at(tx, health.relay_subject(url))
+                recovered_at = incidents.last_closed_at(tx, incidents.relay_subject(url))
                 if recovered_at != self._recovered_at.get(url):
                     self._recovered_at[url] = recovered_at
                     self._pool.forgive(url)

@@ -2,15 +2,9 @@
 
 from singularity.being import Being
 from singularity.social.relays import home_relays
-from singularity.social.watches import PRIVATE_MESSAGES
 from singularity.store import alerts, incidents
 from singularity.store.database import Tx
-
-_PREFIX, _WATCH_PREFIX = "relay ", "hearing "
-
-
-def relay_subject(url: str) -> str:
-    return f"{_PREFIX}{url}"
+from singularity.store.incidents import PRIVATE_MESSAGES, relay_subject, watch_subject
 
 
 def all_relays(being: Being) -> list[str]:
@@ -28,13 +22,9 @@ def report_relay(being: Being, tx: Tx, url: str, trouble: str | None) -> None:
 def report_watch(tx: Tx, url: str, name: str, trouble: str | None) -> None:
     """A relay that is heard may still keep one thing from us, such as private messages or a channel."""
     if trouble:
-        incidents.report(tx, _watch_subject(url, name), trouble)
+        incidents.report(tx, watch_subject(url, name), trouble)
     else:
-        incidents.close(tx, _watch_subject(url, name))
-
-
-def _watch_subject(url: str, name: str) -> str:
-    return f"{_WATCH_PREFIX}{name} on {url}"
+        incidents.close(tx, watch_subject(url, name))
 
 
 def is_cut_off(being: Being, tx: Tx) -> bool:
@@ -44,14 +34,13 @@ def is_cut_off(being: Being, tx: Tx) -> bool:
 def review(being: Being, tx: Tx) -> None:
     """Close the incidents of relays no longer in use, and raise the alarm if deafness lasts."""
     for incident in incidents.all_open(tx):
-        url = incident.subject.rpartition(" ")[2]
-        if incident.subject.startswith((_PREFIX, _WATCH_PREFIX)) and url not in all_relays(being):
+        if incident.relay and incident.relay not in all_relays(being):
             incidents.close(tx, incident.subject)
-        elif url == being.settings.buzz_relay:
+        elif incident.relay and incident.relay == being.settings.buzz_relay:
             _alert_if_lasting(
                 being, tx, incident, f"Trouble in Buzz, with {incident.subject}: {incident.reason}."
             )
-    private = [incidents.current(tx, _watch_subject(url, PRIVATE_MESSAGES)) for url in home_relays(being)]
+    private = [incidents.current(tx, watch_subject(url, PRIVATE_MESSAGES)) for url in home_relays(being)]
     if private[0] and all(private):
         _alert_if_lasting(being, tx, private[0], "No relay gives the being its private messages.")
     deaf = incidents.current(tx, incidents.ALL_RELAYS)

@@ -20,7 +20,7 @@ def home_relays(being: Being) -> list[str]:
 
 def embedded_port(home: Home) -> int:
     """Chosen by whoever asks first, and then kept, so that other clients can be pointed at it."""
-    path = home.run_dir / "relay.port"
+    path = home.relay_port_file
     if not path.exists():
         write_atomically(path, str(free_port()), durable=True, replace=False)
     return int(path.read_text())
@@ -31,7 +31,7 @@ def claim_embedded_port(home: Home) -> int:
     usual = embedded_port(home)
     port = free_port(usual)
     if port != usual:
-        write_atomically(home.run_dir / "relay.port", str(port), durable=True)
+        write_atomically(home.relay_port_file, str(port), durable=True)
     return port
 
 

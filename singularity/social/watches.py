@@ -18,7 +18,7 @@ from singularity.store.database import Tx, upsert
 from singularity.store.queues import PUBLIC_SCOPE
 from singularity.store.schema.messages import cursors, inbox, notes
 
-MENTIONS, PRIVATE_MESSAGES = "mentions", "private messages"
+MENTIONS = "mentions"
 _MAX_FOLLOWED_IDS = 500  # about 34 KB, which any relay takes
 _FAST_CLOCK_SECS = 3600  # without a bound, events dated far ahead could fill every first page
 _SORTED_BYTES = 8 * 2**20
@@ -64,7 +64,7 @@ def public_watches(being: Being) -> list[Watch]:
             {"kinds": [Kind.NOTE, Kind.COMMENT, Kind.DELETION, Kind.REACTION, Kind.ZAP_RECEIPT], "#p": us},
         ),
         # A request of its own: some relays ask for AUTH only if all of a request is restricted.
-        Watch(PRIVATE_MESSAGES, {"kinds": [Kind.GIFT_WRAP], "#p": us}, MAX_BACKDATING_SECS),
+        Watch(incidents.PRIVATE_MESSAGES, {"kinds": [Kind.GIFT_WRAP], "#p": us}, MAX_BACKDATING_SECS),
         Watch("mute list", {"kinds": [Kind.MUTE_LIST], "authors": us}, float("inf")),
     ]
     if ours:

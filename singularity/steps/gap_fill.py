@@ -8,7 +8,7 @@ from singularity.being import Being
 from singularity.nostr.connection import RelayError
 from singularity.nostr.pool import Pool
 from singularity.social import buzz
-from singularity.social.health import all_relays, relay_subject
+from singularity.social.health import all_relays
 from singularity.social.intake import Intake
 from singularity.social.relays import open_pool
 from singularity.social.watches import catch_up, public_watches
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def run(being: Being) -> Rest:
     with being.store.read() as tx:  # a relay known to be down is caught up with when it is back
-        relays = [url for url in all_relays(being) if not incidents.current(tx, relay_subject(url))]
+        relays = [url for url in all_relays(being) if not incidents.current(tx, incidents.relay_subject(url))]
     payer_waits = watch_for_payer(being)
     with ThreadPoolExecutor() as threads, closing(Intake(being)) as intake, open_pool(being) as pool:
         polls = {threads.submit(_poll, being, pool, intake, url): url for url in relays}

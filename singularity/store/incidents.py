@@ -13,6 +13,8 @@ PROVIDER = "provider"
 ALL_RELAYS = "all relays"
 RESTORED = "the restore"  # open until a restored being has checked its replies against the relays
 RESTORED_WALLET = "the restored wallet"  # the same for its proofs and the mint
+PRIVATE_MESSAGES = "private messages"  # the one watch that the being cannot do without on every relay
+_RELAY_PREFIX, _WATCH_PREFIX = "relay ", "hearing "
 
 _c = incidents.c
 _OPEN = select(_c.id, _c.subject, _c.reason, _c.opened_at, _c.failures, _c.probe_at).where(
@@ -31,6 +33,26 @@ class Incident:
     opened_at: float
     failures: int
     probe_at: float
+
+    @property
+    def relay(self) -> str | None:
+        """The URL, if it is about one relay."""
+        about_one = self.subject.startswith((_RELAY_PREFIX, _WATCH_PREFIX))
+        return self.subject.rpartition(" ")[2] if about_one else None
+
+    @property
+    def watch(self) -> str | None:
+        """The subscription's name, if its relay withholds only that."""
+        name = self.subject.removeprefix(_WATCH_PREFIX).rpartition(" on ")[0]
+        return name if self.subject.startswith(_WATCH_PREFIX) else None
+
+
+def relay_subject(url: str) -> str:
+    return f"{_RELAY_PREFIX}{url}"
+
+
+def watch_subject(url: str, name: str) -> str:
+    return f"{_WATCH_PREFIX}{name} on {url}"
 
 
 def current(tx: Tx, subject: str) -> Incident | None:

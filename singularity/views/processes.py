@@ -24,10 +24,10 @@ def read_processes(being: Being) -> dict[str, Process]:
 
 
 def has_thinker(being: Being) -> bool:
-    """Whether the worker, `once` or `run` lives. Each holds a shared lock on one file."""
+    """Whether the worker, `once` or `run` lives."""
     if read_pulse(being.home.run_dir, "worker"):
         return True
-    with closing(FileLock(being.home.run_dir / "thinkers.lock")) as lock:
+    with closing(FileLock(being.home.thinkers_lock)) as lock:
         return not lock.acquire()
 
 

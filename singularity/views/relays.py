@@ -29,14 +29,14 @@ class Relay(msgspec.Struct, kw_only=True):
 
 
 def read_relays(being: Being, tx: Tx, *, listening: bool) -> list[Relay]:
-    settings, port_file = being.settings, being.home.run_dir / "relay.port"
+    settings, port_file = being.settings, being.home.relay_port_file
     embedded = [f"ws://127.0.0.1:{int(port_file.read_text())}"] if port_file.exists() else []
     urls = [*(settings.relays or embedded), *filter(None, [settings.buzz_relay])]
     return [_relay(being, tx, url, listening) for url in urls]
 
 
 def _relay(being: Being, tx: Tx, url: str, listening: bool) -> Relay:
-    incident, heard_at = incidents.current(tx, f"relay {url}"), tx.scalar(_HEARD_AT, url=url)
+    incident, heard_at = incidents.current(tx, incidents.relay_subject(url)), tx.scalar(_HEARD_AT, url=url)
     buzz = url == being.settings.buzz_relay
     state: State
     if not listening:

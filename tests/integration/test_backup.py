@@ -19,8 +19,8 @@ from singularity.nostr.keys import Keys
 from singularity.operations.archive import DATABASE, MANIFEST
 from singularity.operations.backup import back_up
 from singularity.operations.restore import restore
-from singularity.operations.secret_files import named_secrets
 from singularity.settings.load import load_settings
+from singularity.settings.secret_files import named_secrets
 from singularity.store import incidents
 from singularity.system.errors import UserError
 from tests.support.beings import life_of, make_being, make_home, reopen

@@ -11,9 +11,9 @@ from singularity.nostr.connection import event_bytes
 from singularity.nostr.events import Kind, sign
 from singularity.nostr.keys import Keys
 from singularity.nostr.threads import place_of
-from singularity.social.health import relay_subject
 from singularity.social.intake import Arrival, Intake
 from singularity.steps import gap_fill
+from singularity.store.incidents import relay_subject
 from singularity.store.schema.core import alerts, incidents
 from singularity.store.schema.messages import authors, cursors, inbox, ingress, receipts, refusals
 from singularity.system.addresses import free_port

@@ -10,8 +10,8 @@ from pathlib import Path
 from singularity.home import Home
 from singularity.operations.doctor.findings import Check, Finding
 from singularity.operations.layout import SKELETON
-from singularity.operations.secret_files import named_secrets, own_secrets
 from singularity.settings.all import Settings
+from singularity.settings.secret_files import named_secrets, own_secrets
 from singularity.system.step_files import find_steps
 
 PERMISSIONS, DISK, STEPS = Check("permissions"), Check("disk"), Check("steps")

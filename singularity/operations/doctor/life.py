@@ -11,7 +11,7 @@ from singularity.money.life import read_life
 from singularity.money.policy import PolicyReader
 from singularity.nostr.keys import npub
 from singularity.operations.doctor.findings import Check, Finding
-from singularity.operations.secret_files import named_secrets
+from singularity.settings.secret_files import named_secrets
 from singularity.store import incidents
 from singularity.store.heartbeats import last_cycle
 from singularity.system.decimals import plain
