@@ -1,4 +1,4 @@
-"""Runs in Nutshell's own venv: the real mint, plus two routes through which tests steer it."""
+"""Runs in Nutshell's own venv: the real mint, with two routes for tests to steer it, and two shortcuts."""
 
 # ruff: noqa: E402
 import gc
@@ -6,6 +6,7 @@ import sys
 
 gc.disable()  # its imports make many objects and no garbage
 
+import aiosqlite
 import uvicorn
 from bitstring import BitArray
 from cashu.core.base import Unit
@@ -39,6 +40,18 @@ def bits_to_words(bits):
 # The invoice library's own two conversions take half of the mint's time.
 sys.modules["bolt11.decode"].u5_to_bitarray = words_to_bits
 sys.modules["bolt11.encode"].bitarray_to_u5 = bits_to_words
+
+on_its_thread = aiosqlite.Connection._execute
+
+
+async def execute(connection, function, *arguments, **options):
+    """A query that no other can block need not cross to a thread and back."""
+    if ledger.db.engine.pool.checkedout() == 1:
+        return function(*arguments, **options)
+    return await on_its_thread(connection, function, *arguments, **options)
+
+
+aiosqlite.Connection._execute = execute
 
 gc.freeze()
 gc.set_threshold(50_000)
