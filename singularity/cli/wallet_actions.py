@@ -22,7 +22,7 @@ from singularity.money import sats as sats_book
 from singularity.money.income import lightning_address
 from singularity.money.life import read_life
 from singularity.money.wallet import abandoning, phrase, withdrawing
-from singularity.money.wallet.interface import Kind, Operation, Purpose, State, Wallet
+from singularity.money.wallet.interface import Failure, Kind, Operation, Purpose, State, Wallet
 from singularity.money.wallet.opening import open_wallet
 from singularity.money.wallet.records import latest_operations
 from singularity.system.decimals import plain
@@ -189,6 +189,8 @@ def _opened() -> Iterator[tuple[Being, Wallet]]:
 
 def _finished(operation: Operation) -> Operation:
     """Goes on only if it succeeded."""
+    if operation.failure is Failure.ABANDONED:
+        raise UserError(f"the outcome of {operation.id} is not known, as its mint was written off")
     if operation.state is State.FAILED:
         fee = f", but for {operation.fee_sats} sats in fees" if operation.fee_sats else ""
         raise UserError(f"{one_line(operation.problem or '')}; nothing has moved{fee}")

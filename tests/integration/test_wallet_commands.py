@@ -91,6 +91,16 @@ def test_a_bad_copy_of_a_token_does_not_stand_in_the_way_of_the_good_one(mint, t
     assert (wallet.settle(), wallet.balance().sats) == ([], 7)
 
 
+def test_a_withdrawal_at_a_mint_that_was_written_off_is_not_called_unpaid(mint, tmp_path, monkeypatch):
+    being, _ = wallet_being(tmp_path, mint, 16)
+    withdrawal = ("withdraw", "--to", mint.outside_invoice(5), "--id", "rent")
+    intercept(monkeypatch, "/v1/melt/bolt11", lose_reply)
+    command(being, *withdrawal, code=1)
+    command(being, "write-off", mint.url, "--yes")
+    with pytest.raises(UserError, match="is not known"):
+        command(being, *withdrawal)
+
+
 def test_a_withdrawal_that_exhausts_the_budget_says_so(mint, tmp_path):
     being, _ = wallet_being(tmp_path, mint, 16384)
     assert "-6.38 USD" in CliRunner().invoke(app, ["withdraw", "all"], env=being.home.variables).stderr
