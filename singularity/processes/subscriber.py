@@ -11,6 +11,7 @@ from singularity.social.enrichment import Enricher
 from singularity.social.intake import Intake
 from singularity.social.listener import Listener
 from singularity.social.relays import open_pool
+from singularity.social.watches import OWN_NOTES
 from singularity.store import incidents
 from singularity.store.database import Tx
 from singularity.system.role import Role
@@ -36,18 +37,21 @@ class Listeners:
         for url in urls:
             if url not in self._by_url:
                 self._by_url[url] = Listener(being, self._pool, self._intake, url)
-        hearing = {url: listener.hearing for url, listener in self._by_url.items()}
         if any(listener.troubled for listener in self._by_url.values()):
             self._intake.then(lambda tx: health.review(being, tx))
-        buzz_heard = hearing.pop(being.settings.buzz_relay or "", True)
-        if (
-            not self._restore_checked
-            and buzz_heard
-            and None not in hearing.values()
-            and any(hearing.values())
-        ):
+        if not self._restore_checked and self._have_heard_all():
             self._restore_checked = True
             self._intake.then(_release_restored_being)
+
+    def _have_heard_all(self) -> bool:
+        """Every relay has sent all that it will, and our own notes have come from one at least."""
+        listeners = dict(self._by_url)
+        buzz = listeners.pop(self._being.settings.buzz_relay or "", None)
+        return (
+            not any(listener.catching_up for listener in self._by_url.values())
+            and (buzz is None or bool(buzz.hearing))
+            and any(listener.hearing and not listener.withholds(OWN_NOTES) for listener in listeners.values())
+        )
 
     def close(self) -> None:
         for listener in self._by_url.values():

@@ -20,6 +20,7 @@ from singularity.system.backoff import doubling
 
 _REDIAL_LOOK_SECS = 0.1
 _LIVE = {"limit": 1}  # what is stored comes by paging instead
+_HOPEFUL_TRIES = 6
 _MEMBER_LISTS = "member lists"
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class _Subscription:
 class _Setback:
     times: int = 0
     retry_at: float = 0
+    final: bool = False
 
 
 class Listener:
@@ -52,6 +54,17 @@ class Listener:
     @property
     def troubled(self) -> bool:
         return self.hearing is False or bool(self._session and self._session.setbacks)
+
+    @property
+    def catching_up(self) -> bool:
+        """Whether more of what the relay has stored may yet come soon."""
+        setbacks = list(self._session.setbacks.values()) if self._session and self.hearing else []
+        return self.hearing is None or any(
+            not each.final and each.times < _HOPEFUL_TRIES for each in setbacks
+        )
+
+    def withholds(self, watch: str) -> bool:
+        return self._session is None or any(name.startswith(watch) for name in list(self._session.setbacks))
 
     def stop(self) -> None:
         self._stopped = True
@@ -195,7 +208,7 @@ class _Session:
             self._being.settings.reconnect_cap_secs,
         )
         wait_secs = cap_secs if verdict.final else verdict.retry_secs or doubling(1, cap_secs, times)
-        self.setbacks[name] = _Setback(times, time.monotonic() + wait_secs)
+        self.setbacks[name] = _Setback(times, time.monotonic() + wait_secs, verdict.final)
         if verdict.final and self._joiner and name != _MEMBER_LISTS:
             self._refresh_soon()  # we may have been put out of the channel
         if times == 1:

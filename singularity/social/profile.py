@@ -46,11 +46,13 @@ def keep_healthy(being: Being, pool: Pool) -> None:
 
 
 def _managed_fields(being: Being) -> dict[str, object]:
+    with being.store.read() as tx:
+        address = lightning_address(being, tx)
     fields = {
         "name": being.settings.name,
         "bot": True,
         "about": being.settings.about,
-        "lud16": lightning_address(being),
+        "lud16": address,
     }
     return {name: value for name, value in fields.items() if value is not None}
 

@@ -19,6 +19,7 @@ from singularity.store.queues import PUBLIC_SCOPE
 from singularity.store.schema.messages import cursors, inbox, notes
 
 MENTIONS = "mentions"
+OWN_NOTES = "own notes"
 _MAX_FOLLOWED_IDS = 500  # about 34 KB, which any relay takes
 _FAST_CLOCK_SECS = 3600  # without a bound, events dated far ahead could fill every first page
 _SORTED_BYTES = 8 * 2**20
@@ -73,7 +74,7 @@ def public_watches(being: Being) -> list[Watch]:
         watches.append(Watch("deletions", {"kinds": [Kind.DELETION], "#e": waiting}))
     if restored:
         own = {"kinds": [Kind.NOTE, Kind.COMMENT, Kind.REACTION], "authors": us}
-        watches.append(Watch(f"own since restore {restored.id}", own))
+        watches.append(Watch(f"{OWN_NOTES} since restore {restored.id}", own))
     return watches
 
 

@@ -53,7 +53,7 @@ def _prune_batch(tx: Tx, events_before: float, journal_before: float) -> list[in
         _delete(tx, authors, authors.c.fetched_at < events_before),
         _delete(tx, deletions, deletions.c.at < events_before),
         _delete(tx, refusals, refusals.c.last_at < events_before),
-        _delete(tx, cursors, cursors.c.name.startswith("own since") & (cursors.c.at < events_before)),
+        _delete(tx, cursors, cursors.c.at < journal_before),
         _delete(tx, incidents, incidents.c.closed_at < journal_before),
         _delete(
             tx, alerts, (alerts.c.messaged_at < journal_before) & (alerts.c.commanded_at < journal_before)

@@ -14,10 +14,10 @@ from sqlalchemy import func, select
 from singularity.nostr.events import sign
 from singularity.nostr.keys import Keys
 from singularity.store.schema.messages import ingress
-from singularity.system.addresses import free_port
 from tests.benchmarks.contestants import Stopwatch, hardware, singularity
 from tests.benchmarks.replies import await_calm
 from tests.support.model import ScriptedModel
+from tests.support.nowhere import DEAD_RELAY
 from tests.support.relays import AwkwardRelay, Link, SdkRelay
 from tests.support.scripted_relay import ScriptedRelay
 from tests.support.waiting import eventually
@@ -30,7 +30,7 @@ def six_relays_against_one(folder, model):
         good, asking, hidden = (stack.enter_context(SdkRelay(auth=auth)) for auth in (False, True, False))
         silent, slow = stack.enter_context(Link(hidden.port)), stack.enter_context(Link(hidden.port, 1.0))
         awkward = stack.enter_context(AwkwardRelay(folder))
-        six = [f"ws://127.0.0.1:{free_port()}", silent.url, slow.url, asking.url, awkward.url, good.url]
+        six = [DEAD_RELAY, silent.url, slow.url, asking.url, awkward.url, good.url]
         watches = {}
         for name, urls in (("one good relay", [good.url]), ("six relays", six)):
             contestant = stack.enter_context(singularity(folder / name, urls, model))

@@ -12,10 +12,10 @@ from singularity.social import profile
 from singularity.social.authors import learn, read_author
 from singularity.social.relays import open_pool
 from singularity.store.schema.messages import inbox, outbox, receipts
-from singularity.system.addresses import free_port
 from tests.support.beings import Clock, drain, make_being, mention, outgoing, rows
 from tests.support.buzz import FakeBuzz
 from tests.support.client import Client
+from tests.support.nowhere import DEAD_RELAY
 from tests.support.relays import SdkRelay
 from tests.support.scripted_relay import ScriptedRelay
 from tests.support.threaded import running
@@ -89,7 +89,7 @@ def test_an_outage_uses_up_no_attempt(tmp_path, model, scripted, misbehaviour):
 
 def test_a_relay_that_always_refuses_does_not_turn_the_others_outage_into_failures(tmp_path, model, scripted):
     clock, scripted.on_event = Clock(), refuse("restricted: paying members only")
-    relays = [scripted.url, f"ws://127.0.0.1:{free_port()}"]
+    relays = [scripted.url, DEAD_RELAY]
     being, _ = with_reply(tmp_path, model, clock, relays=relays, publish_timeout_secs=30)
     with running(being, "publisher"):
         assert await_setback(being, clock).attempts == 0

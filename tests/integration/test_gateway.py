@@ -9,7 +9,6 @@ from singularity.money import life
 from singularity.processes.worker import Worker
 from singularity.store.schema.core import alerts, calls, ledger
 from singularity.store.schema.messages import inbox
-from singularity.system.addresses import free_port
 from singularity.system.errors import UserError
 from tests.support.beings import (
     Clock,
@@ -23,6 +22,7 @@ from tests.support.beings import (
     rows,
 )
 from tests.support.model import Raw, completion, echo, reply
+from tests.support.nowhere import DEAD_URL
 
 NO_CREDIT = Raw(402, {"error": {"message": "Insufficient credits"}})
 
@@ -157,7 +157,7 @@ def test_a_true_figure_learnt_late_corrects_the_estimate_though_the_lease_was_lo
 )
 def test_a_refused_or_unsent_call_costs_nothing_and_no_attempt(start, model, answer):
     model.script = lambda _: answer
-    being, worker = start(**({} if answer else {"model_url": f"http://127.0.0.1:{free_port()}/v1"}))
+    being, worker = start(**({} if answer else {"model_url": DEAD_URL}))
     ask(being, worker)
     [item] = rows(being, inbox)
     assert (item.state, item.attempts, life_of(being).budget.remaining) == ("new", 0, 10)

@@ -13,12 +13,12 @@ from singularity.nostr.keys import Keys
 from singularity.nostr.threads import place_of
 from singularity.social.intake import Arrival, Intake
 from singularity.steps import gap_fill
-from singularity.store.incidents import relay_subject
+from singularity.store.incidents import RESTORED, relay_subject, report
 from singularity.store.schema.core import alerts, incidents
 from singularity.store.schema.messages import authors, cursors, inbox, ingress, receipts, refusals
-from singularity.system.addresses import free_port
 from tests.support.beings import Clock, make_being, rows
 from tests.support.client import Client
+from tests.support.nowhere import DEAD_RELAY
 from tests.support.relays import AwkwardRelay, Link, SdkRelay
 from tests.support.scripted_relay import ScriptedRelay
 from tests.support.threaded import running
@@ -41,7 +41,7 @@ def test_with_six_relays_of_every_temper_each_mention_is_answered_once(tmp_path,
             stack.enter_context(Link(behind_silent.port)),
             stack.enter_context(Link(behind_slow.port, 0.2)),
         )
-        urls = [f"ws://127.0.0.1:{free_port()}", silent.url, slow.url, asking.url, awkward.url, relay.url]
+        urls = [DEAD_RELAY, silent.url, slow.url, asking.url, awkward.url, relay.url]
         being = make_being(
             tmp_path / "home", **model.settings, relays=urls, publish_timeout_secs=3, confirm_query_secs=1
         )
@@ -162,7 +162,7 @@ def test_a_closed_subscription_is_opened_again(tmp_path, reason):
 
 def test_the_poll_finds_what_a_live_subscription_dropped(tmp_path):
     with ScriptedRelay() as relay:
-        being = make_being(tmp_path, relays=[relay.url, f"ws://127.0.0.1:{free_port()}"])
+        being = make_being(tmp_path, relays=[relay.url, DEAD_RELAY])
         with running(being, "subscriber"):
             await_listening(being, relay.url)
             dropped = sign(ALICE, 1, "never sent live", [["p", being.pubkey]], time.time())
@@ -254,3 +254,23 @@ def test_a_full_line_counts_tags_and_still_takes_the_subscribers_own_chores(tmp_
     intake.offer(Arrival("ws://127.0.0.1:1", bloated, {}))
     intake.then(done.append)
     assert intake.ingest_batch() and done
+
+
+def test_a_restored_being_waits_for_its_own_notes_however_grudgingly_they_come(tmp_path, model):
+    with ScriptedRelay() as relay:
+        being, throttled = make_being(tmp_path, **model.settings, relays=[relay.url]), []
+        asked = relay.store(sign(ALICE, 1, "hi", [["p", being.pubkey]], time.time()))
+        answer = relay.store(sign(being.keys, 1, "hello", [["e", asked.id, "", "root"]], time.time()))
+        with being.store.write() as tx:
+            report(tx, RESTORED, "from a backup")
+
+        def throttle_twice(peer, name, wanted):
+            if name.startswith("own") and len(throttled) < 2:
+                throttled.append(name)
+                return peer.send("CLOSED", name, "rate-limited: retry in 2s")
+            return relay.answer(peer, name, wanted)
+
+        relay.on_request = throttle_twice
+        with running(being):
+            [item] = eventually(lambda: rows(being, inbox, inbox.c.state == "replied"))
+        assert (item.reply_id, model.requests) == (answer.id, [])

@@ -8,9 +8,9 @@ from singularity.nostr.threads import place_of
 from singularity.nostr.wraps import wrap
 from singularity.store.schema.core import alerts
 from singularity.store.schema.messages import inbox, ingress, outbox
-from singularity.system.addresses import free_port
 from tests.support.beings import life_of, make_being, rows
 from tests.support.client import Client
+from tests.support.nowhere import DEAD_RELAY
 from tests.support.threaded import running
 from tests.support.waiting import eventually
 
@@ -45,7 +45,7 @@ def test_a_private_chat_is_answered_privately_once_and_remembered_only_there(tmp
 def test_whoever_lists_no_usable_relay_is_skipped_before_any_thought(tmp_path, model, relay):
     being = make_being(tmp_path, **model.settings, relays=[relay.url])
     with Client(relay.url) as unlisted, Client(relay.url) as lurking, running(being):
-        lurking.list_private_relays(f"ws://127.0.0.1:{free_port()}")
+        lurking.list_private_relays(DEAD_RELAY)
         for person in (unlisted, lurking):
             person.whisper(being.pubkey, "hello")
         eventually(lambda: states(being) == ["no_private_relays"] * 2)
@@ -84,9 +84,7 @@ def test_an_alert_reaches_the_operator_once_by_each_way(tmp_path, model, relay, 
 
 
 def test_deafness_is_told_by_command(tmp_path):
-    being = make_being(
-        tmp_path, relays=[f"ws://127.0.0.1:{free_port()}"], alert_command="cat >> told", alert_after_secs=0.1
-    )
+    being = make_being(tmp_path, relays=[DEAD_RELAY], alert_command="cat >> told", alert_after_secs=0.1)
     with running(being, "subscriber", "publisher"):
         eventually(lambda: rows(being, alerts, alerts.c.commanded_at > 0))
     assert (tmp_path / "told").read_text().count("No relay can be heard") == 1
