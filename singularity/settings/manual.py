@@ -12,8 +12,8 @@ _OPENING = """\
 
 <!-- Made by `python -m singularity.settings.manual > docs/settings.md`. Edit singularity/settings/. -->
 
-Settings live in `etc/singularity.toml` and are read at start, so after a change run `singularity down`
-and `singularity up`. An unknown key or a bad value is refused by name before anything is written.
+Settings live in `etc/singularity.toml` and are read at start: after a change, `singularity up` restarts
+the processes on the new ones. An unknown key or a bad value is refused by name before anything is written.
 
 - Each key also has a variable, `SINGULARITY_` plus the key in capitals, which wins over the file. In a
   variable, a list is comma-separated, a table is JSON, and an empty value unsets an optional key.

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -11,9 +12,15 @@ import msgspec
 
 from singularity.being import Being
 from singularity.inference.secrets import Secrets
+from singularity.nostr.keys import Keys
+from singularity.settings.secret_files import named_secrets, own_secrets
 from singularity.system.decimals import plain
+from singularity.system.errors import UserError
+from singularity.system.files import read_operator_file
 
 View = TypeVar("View")
+
+WITHHELD = "withheld, as the conversation is not public"
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
@@ -59,9 +66,16 @@ def as_json(view: object) -> str:
 
 
 def secrets_of(being: Being) -> Secrets:
-    """A paid relay's access token is the query of its URL."""
-    urls = (*being.settings.relays, being.settings.buzz_relay or "")
-    return Secrets.of(being, *(urlsplit(url).query for url in urls))
+    """A lost or spoilt key file is when the operator needs a view most, so it must not end one."""
+    settings = being.settings
+    urls = (*settings.relays, settings.buzz_relay or "", settings.btc_usd_url)
+    known = [urlsplit(url).query for url in urls]  # a paid service's access token
+    for path in (*own_secrets(being.home), *named_secrets(settings).values()):
+        with suppress(UserError):  # `doctor` names it
+            known.append(secret := read_operator_file(path).strip())
+            with suppress(ValueError):  # a Nostr key has a second spelling
+                known.append(Keys.parse(secret).secret.hex())
+    return Secrets(known)
 
 
 def redacted(view: View, secrets: Secrets) -> View:

@@ -15,10 +15,8 @@ from singularity.store.queue import LeasedQueue
 from singularity.store.schema.messages import inbox, ingress, outbox
 from singularity.system.errors import UserError
 from singularity.system.text import one_line
-from singularity.views.display import ago, moment, span
+from singularity.views.display import WITHHELD, ago, moment, span
 from singularity.views.processes import Process
-
-WITHHELD = "withheld, as the conversation is not public"
 
 _PARKED = {"ingress": ["pending_settlement"], "inbox": ["awaiting_payment"], "outbox": []}
 _IS_PUBLIC = {

@@ -10,7 +10,7 @@ from singularity.being import Being
 from singularity.store import incidents
 from singularity.store.database import Tx
 from singularity.store.schema.messages import cursors, refusals
-from singularity.views.display import moment
+from singularity.views.display import WITHHELD, counted, moment
 
 State = Literal["hearing", "connecting", "silent", "down", "off"]
 
@@ -25,17 +25,19 @@ class Relay(msgspec.Struct, kw_only=True):
     heard_at: datetime | None
     trouble: str | None
     trouble_since: datetime | None
+    withholds: dict[str, str]  # the subscriptions that it does not serve, each with its reason
     refusals: dict[str, int]  # what it sent that was refused, by reason
 
 
-def read_relays(being: Being, tx: Tx, *, listening: bool) -> list[Relay]:
+def read_relays(being: Being, tx: Tx, *, listening: bool, discreet: bool = False) -> list[Relay]:
+    """`discreet` keeps back the ids of Buzz channels, which name their subscriptions."""
     settings, port_file = being.settings, being.home.relay_port_file
     embedded = [f"ws://127.0.0.1:{int(port_file.read_text())}"] if port_file.exists() else []
     urls = [*(settings.relays or embedded), *filter(None, [settings.buzz_relay])]
-    return [_relay(being, tx, url, listening) for url in urls]
+    return [_relay(being, tx, url, listening, discreet) for url in urls]
 
 
-def _relay(being: Being, tx: Tx, url: str, listening: bool) -> Relay:
+def _relay(being: Being, tx: Tx, url: str, listening: bool, discreet: bool) -> Relay:
     incident, heard_at = incidents.current(tx, incidents.relay_subject(url)), tx.scalar(_HEARD_AT, url=url)
     buzz = url == being.settings.buzz_relay
     state: State
@@ -47,6 +49,10 @@ def _relay(being: Being, tx: Tx, url: str, listening: bool) -> Relay:
         state = "hearing" if buzz else "connecting"  # a member of no channel has no cursor
     else:
         state = "silent" if tx.now - heard_at > 2 * being.settings.relay_silence_secs else "hearing"
+    troubles = incidents.all_open(tx) if state == "hearing" else []
+    withholds = {each.watch: each.reason for each in troubles if each.watch and each.relay == url}
+    if discreet and buzz and withholds:
+        withholds = {counted(len(withholds), "subscription"): WITHHELD}
     return Relay(
         url=url,
         buzz=buzz,
@@ -54,5 +60,6 @@ def _relay(being: Being, tx: Tx, url: str, listening: bool) -> Relay:
         heard_at=None if heard_at is None else moment(heard_at),
         trouble=incident.reason if incident else None,
         trouble_since=moment(incident.opened_at) if incident else None,
+        withholds=withholds,
         refusals=dict(tx.all(_REFUSED, url=url)),
     )

@@ -1,7 +1,7 @@
 """The being at a glance. `singularity status`, the dashboard and its metrics all show this one reading."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -21,7 +21,7 @@ from singularity.system.run_with_timeout import TIMED_OUT
 from singularity.views import runway
 from singularity.views.display import ago, counted, moment, reworded
 from singularity.views.mirror import budget_json
-from singularity.views.processes import Process, has_thinker, read_processes
+from singularity.views.processes import Process, has_thinker, read_processes, was_up_at
 from singularity.views.queues import Queue, Queues
 from singularity.views.relays import Relay, read_relays
 
@@ -30,6 +30,7 @@ WINDOW_DAYS = {"day": 1, "week": 7, "month": 30}
 
 _NEWEST_ALERTS = select(alerts.c.at, alerts.c.text).order_by(alerts.c.id.desc()).limit(bindparam("most"))
 _SHOWN_ALERTS = 3
+_BUZZ_ALERT = "Trouble in Buzz. `singularity status` has the details."
 _PROVIDERS_WORDS = re.compile(r"(answered HTTP \d+): .*", re.DOTALL)  # they may quote a private prompt
 # Only on our own relays: a stranger's choice of relays says nothing of our health.
 _UNDELIVERED = (
@@ -67,6 +68,7 @@ class Incident(msgspec.Struct):
     subject: str
     reason: str
     since: datetime
+    relay: str | None
 
 
 class Alert(msgspec.Struct):
@@ -117,7 +119,7 @@ class Status(msgspec.Struct, kw_only=True):
     @property
     def other_incidents(self) -> list[Incident]:
         """A relay's own incident is shown with the relay."""
-        return [incident for incident in self.incidents if not incident.subject.startswith("relay ")]
+        return [incident for incident in self.incidents if not incident.relay]
 
     @property
     def is_down(self) -> bool:
@@ -143,19 +145,26 @@ def read_status(being: Being, tx: Tx, *, discreet: bool = False) -> Status:
         earnings=_earnings(tx, life),
         runway=figures,
         processes=processes,
-        relays=read_relays(being, tx, listening=processes["subscriber"].state == "working"),
+        relays=read_relays(
+            being, tx, listening=processes["subscriber"].state == "working", discreet=discreet
+        ),
         queues=queues.summary(discreet=discreet),
-        heartbeat=_heartbeat(being, tx, figures["heartbeat_secs"]),
-        incidents=[Incident(i.subject, i.reason, moment(i.opened_at)) for i in incidents.all_open(tx)],
-        alerts=[
-            Alert(moment(at), text)
-            for at, text in tx.all(_NEWEST_ALERTS, most=_SHOWN_ALERTS)
-            if at > tx.now - WINDOW_DAYS["week"] * DAY_SECS
+        heartbeat=read_heartbeat(being, tx, processes, figures["heartbeat_secs"]),
+        incidents=[
+            Incident(each.subject, each.reason, moment(each.opened_at), each.relay)
+            for each in incidents.all_open(tx)
+            if not each.watch  # those are in their relay's `withholds`
         ],
+        alerts=list(_alerts(being, tx, discreet)),
     )
     status.problems, status.warnings = list(_problems(being, tx, life, status)), list(_warnings(status))
     status.healthy = not status.problems
     return reworded(status, lambda text: _PROVIDERS_WORDS.sub(r"\1", text)) if discreet else status
+
+
+def is_unheeded(being: Being, tx: Tx) -> bool:
+    """Whether something that it said has long waited for a relay to take it."""
+    return bool(tx.scalar(_UNDELIVERED, before=tx.now - being.settings.alert_after_secs))
 
 
 def earnings_of(flow: Flow) -> Earnings:
@@ -169,15 +178,27 @@ def _earnings(tx: Tx, life: Life) -> dict[str, Earnings]:
     return {name: earnings_of(flow) for name, flow in flows.items()}
 
 
-def _heartbeat(being: Being, tx: Tx, interval_secs: float) -> Heartbeat | None:
+def _alerts(being: Being, tx: Tx, discreet: bool) -> Iterator[Alert]:
+    buzz_relay = being.settings.buzz_relay
+    for at, text in tx.all(_NEWEST_ALERTS, most=_SHOWN_ALERTS):
+        if at > tx.now - WINDOW_DAYS["week"] * DAY_SECS:
+            may_name_a_channel = discreet and buzz_relay and buzz_relay in text
+            yield Alert(moment(at), _BUZZ_ALERT if may_name_a_channel else text)
+
+
+def read_heartbeat(
+    being: Being, tx: Tx, processes: Mapping[str, Process], interval_secs: float
+) -> Heartbeat | None:
     cycle = heartbeats.last_cycle(tx)
     if cycle is None:
         return None
-    longest_cycle_secs = being.settings.step_timeout_secs * max(1, len(cycle.steps))
+    overdue_before = tx.now - interval_secs - being.settings.step_timeout_secs * max(1, len(cycle.steps))
+    # Just after a long stop or a restore, the first cycle is still under way.
+    is_down = processes["heartbeat"].state == "down"
     return Heartbeat(
         moment(cycle.finished_at),
         round(cycle.finished_at - cycle.started_at, 3),
-        tx.now - cycle.finished_at > interval_secs + longest_cycle_secs,
+        cycle.finished_at < overdue_before and (is_down or was_up_at(processes, overdue_before)),
         [Step(step.name, step.exit_code, step.duration_secs, _step_trouble(step)) for step in cycle.steps],
     )
 
@@ -194,7 +215,7 @@ def _problems(being: Being, tx: Tx, life: Life, status: Status) -> Iterator[str]
         yield f"the processes {'were killed' if killed else 'are not running'}: `singularity up` starts them"
     else:
         yield from _process_problems(status)
-        if tx.scalar(_UNDELIVERED, before=tx.now - being.settings.alert_after_secs):
+        if is_unheeded(being, tx):
             yield "no relay takes what the being says: see `singularity queue`"
     outage = next((each for each in status.incidents if each.subject == incidents.PROVIDER), None)
     if not life.solvent:
@@ -210,8 +231,11 @@ def _process_problems(status: Status) -> Iterator[str]:
         if process.state != "working":
             yield f"the {role} is {process.state}" + (f": {process.trouble}" if process.trouble else "")
     if status.processes["subscriber"].state == "working":
-        if not any(relay.state == "hearing" for relay in status.relays if not relay.buzz):
+        heard = [relay for relay in status.relays if relay.state == "hearing" and not relay.buzz]
+        if not heard:
             yield "no relay can be heard"
+        elif all(incidents.PRIVATE_MESSAGES in relay.withholds for relay in heard):
+            yield "no relay gives the being its private messages"
         if any(relay.state == "down" for relay in status.relays if relay.buzz):
             yield "the Buzz relay cannot be heard"
     if status.heartbeat and status.heartbeat.stale:
@@ -219,6 +243,10 @@ def _process_problems(status: Status) -> Iterator[str]:
 
 
 def _warnings(status: Status) -> Iterator[str]:
+    if any(process.old_settings for process in status.processes.values()):
+        yield "the settings have changed since it started: `singularity up` applies them"
+    if any(relay.withholds for relay in status.relays if relay.buzz):
+        yield "the Buzz relay is heard only in part"
     lost = sum(relay.state in ("down", "silent") for relay in status.relays)
     if 0 < lost < len(status.relays):
         yield f"{lost} of {len(status.relays)} relays cannot be heard"

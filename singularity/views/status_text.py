@@ -21,7 +21,7 @@ def status_lines(status: Status) -> Iterator[str]:
         "problems": map(one_line, status.problems),
         "warnings": map(one_line, status.warnings),
         "processes": [", ".join(f"{role} {process.state}" for role, process in status.processes.items())],
-        "relays": (_relay(status, relay) for relay in status.relays),
+        "relays": (line for relay in status.relays for line in _relay(status, relay)),
         "waiting": list(_waiting(status)) or ["nothing"],
         "balance": [_balance(status)],
         "runway": [_runway(status)],
@@ -35,7 +35,7 @@ def status_lines(status: Status) -> Iterator[str]:
             yield f"{'' if number else label:<{_LABEL_CHARS}}{printable(line)}"
 
 
-def _relay(status: Status, relay: Relay) -> str:
+def _relay(status: Status, relay: Relay) -> Iterator[str]:
     facts: list[str] = [relay.state]
     if relay.trouble and relay.trouble_since:
         facts = [f"{relay.state}, failing for {span((status.at - relay.trouble_since).total_seconds())}"]
@@ -44,7 +44,9 @@ def _relay(status: Status, relay: Relay) -> str:
     if relay.refusals:
         facts.append(counted(sum(relay.refusals.values()), "refusal"))
     width = max(len(each.url) for each in status.relays)
-    return f"{relay.url:<{width}}  {', '.join(facts)}"
+    yield f"{relay.url:<{width}}  {', '.join(facts)}"
+    for name, reason in relay.withholds.items():
+        yield f"  does not send {one_line(name)}: {one_line(reason, 120)}"
 
 
 def _waiting(status: Status) -> Iterator[str]:

@@ -12,6 +12,7 @@ from singularity.being import Being
 from singularity.store.database import Tx
 from singularity.store.queues import PUBLIC_SCOPE
 from singularity.store.schema.core import calls
+from singularity.store.schema.income import quotes
 from singularity.store.schema.messages import inbox, ingress, notes, outbox, receipts, tombstones
 from singularity.store.schema.mind import tool_calls
 from singularity.system.decimals import plain, total
@@ -201,7 +202,7 @@ def _arrivals(tx: Tx, queues: Queues, event_id: str, item: Any) -> list[Arrival]
             event=row.source_id,
             channel=row.channel,
             state=row.state,
-            reason=queues.reason("ingress", row.state, row.reason),
+            reason=queues.reason("ingress", row.state, row.reason) or _payment(tx, row),
             at=moment(row.created_at),
             seen_on=row.seen_on,
         )
@@ -209,8 +210,17 @@ def _arrivals(tx: Tx, queues: Queues, event_id: str, item: Any) -> list[Arrival]
     ]
 
 
+def _payment(tx: Tx, row: Any) -> str | None:
+    """What a zap receipt was matched with."""
+    paid = select(quotes.c.sats, quotes.c.payer).where(quotes.c.receipt_id == row.source_id)
+    payment = tx.first(paid) if row.channel == "zap" else None
+    return f"its {counted(payment.sats, 'sat')} are settled, and credit {payment.payer}" if payment else None
+
+
 def _sent(tx: Tx, table: Table, event_id: str, item: Any) -> Sequence[Any]:
-    return _rows(tx, table, table.c.inbox_id == item.id if item else table.c.event_id == event_id)
+    if item is None:
+        return _rows(tx, table, table.c.event_id == event_id)
+    return _rows(tx, table, (table.c.inbox_id == item.id) | (table.c.event_id == (item.reply_id or event_id)))
 
 
 def _message(tx: Tx, queues: Queues, row: Any) -> Message:

@@ -4,45 +4,62 @@ import resource
 import statistics
 import tempfile
 import time
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import requests
 
+from singularity.nostr.events import Kind, unsigned
+from singularity.nostr.keys import Keys
+from singularity.nostr.wraps import wrap
+from singularity.social.admission import admit
+from singularity.store.schema.runway import runway_history
 from singularity.views.dashboard.history import WINDOWS
 from tests.support.beings import make_being, mention
-from tests.support.bulk import fill_ledger
-from tests.support.showcase import SETTINGS, decide, seeming_alive, serving
+from tests.support.bulk import fill_ledger, fill_messages
+from tests.support.showcase import RELAYS, SETTINGS, decide, seeming_alive, serving
 from tests.support.tree import run
 
 ROWS, WAITING, RUNS = 1_000_000, 10_000, 9
-_NUMBERS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :rows) "
-_QUEUE_COLUMNS = "state, priority, written_at, created_at, updated_at, due_at"
-_INBOX = f"""INSERT INTO inbox ({_QUEUE_COLUMNS}, message_id, kind, scope, author, thread, trusted)
-    SELECT :state, 2, :now - i, :now - i, :now - i, :now - i, printf('%s%057x', :state, i),
-        'public', 'public', printf('%064x', i / 20), 't', 0 FROM n"""
-_INGRESS = f"""INSERT INTO ingress ({_QUEUE_COLUMNS}, channel, source_id, seen_on)
-    SELECT 'enriched', 2, :now - i, :now - i, :now - i, :now - i, 'public', printf('%064x', i), '[]' FROM n"""
-_RUNWAYS = """INSERT INTO runway_history (span_start, at, mode, runway_days, remaining_usd, reserves_usd,
-    daily_spend_usd)
-    SELECT :now - 3600 * i, :now - 3600 * i, 'normal', 100 + i / 50, '9', '9', '0.05' FROM n"""
 
 
 def fill(being):
+    """Returns the ids to ask `why` about."""
     fill_ledger(being, ROWS)
+    fill_messages(being, ROWS)
     for _ in range(7):
         event = mention(being, "a question " * 40)
         decide(being, "an answer " * 40)
+    author = Keys.generate()
     with being.store.write() as tx:
-        for statement, rows, state in (
-            (_INBOX, ROWS, "replied"),
-            (_INBOX, WAITING, "new"),
-            (_INGRESS, ROWS, None),
-            (_RUNWAYS, 400 * 24, None),
-        ):
-            tx.connection.exec_driver_sql(
-                _NUMBERS + statement, {"rows": rows, "state": state, "now": int(tx.now)}
-            )
-    return event
+        rumor = unsigned(author.pubkey, Kind.PRIVATE_MESSAGE, "hush", [["p", being.pubkey]], tx.now)
+        admit(being, tx, wrap(author, rumor, being.pubkey, tx.now), RELAYS[0], rumor, enrich=False)
+        about = {
+            "kind": "public",
+            "scope": "public",
+            "author": author.pubkey,
+            "thread": "t",
+            "trusted": False,
+        }
+        for number in range(WAITING):
+            being.inbox.add(tx, message_id=f"{number:064x}", **about)
+        figures = {"mode": "normal", "remaining_usd": Decimal(9), "reserves_usd": Decimal(9)}
+        hours = [(tx.now - 3600 * back, 100 + back / 50) for back in range(1, 400 * 24)]
+        tx.run_many(
+            runway_history.insert(),
+            [
+                {
+                    "span_start": int(at),
+                    "at": at,
+                    "runway_days": days,
+                    "daily_spend_usd": Decimal(1),
+                    **figures,
+                }
+                for at, days in hours
+            ],
+        )
+    return {"public": event.id, "private": rumor.id, "unknown": "f" * 64}
 
 
 def processor_secs():
@@ -65,12 +82,15 @@ def measure(label, action):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         being = make_being(Path(folder), **SETTINGS)
-        event = fill(being)
+        ids = fill(being)
         print(f"{ROWS:,} ledger rows, {ROWS:,} handled messages, {WAITING:,} waiting")
         installed = {"PYTHONPYCACHEPREFIX": f"{folder}/bytecode", "PYTHONDONTWRITEBYTECODE": ""}
         with seeming_alive(being), serving(being) as url:
-            for command in (["status"], ["queue"], ["why", event.id]):
-                measure(command[0], lambda c=command: run("singularity", *c, cwd=folder, env=installed))
+            singularity = partial(run, "singularity", cwd=folder, env=installed)
+            for command in ("status", "queue"):
+                measure(command, partial(singularity, command))
+            for kind, event_id in ids.items():
+                measure(f"why, {kind}", partial(singularity, "why", event_id, check=kind != "unknown"))
             for path in (*(f"?window={name}" for name in WINDOWS), "metrics", "healthz"):
                 measure(f"/{path}", lambda path=path: requests.get(url + path, timeout=60).raise_for_status())
 

@@ -22,6 +22,7 @@ from singularity.store import incidents
 from singularity.views.dashboard.decisions import recent_decisions
 from singularity.views.dashboard.history import WINDOWS, read_history
 from singularity.views.dashboard.server import make_app
+from singularity.views.status import read_status
 from tests.support.beings import Clock, make_being, mention
 from tests.support.economy import DAY, book_call, credit, set_btc_usd, spend
 from tests.support.model import Raw
@@ -120,6 +121,23 @@ def test_nothing_of_a_private_conversation_is_served(being, kind):
     served = everything_served(being)
     assert "in the open" in served and "a public reason" in served and "withheld" in served
     assert not [hidden for hidden in ("hush", author.pubkey[:8], *(e.id for e in events)) if hidden in served]
+
+
+def test_a_buzz_channel_that_is_withheld_is_counted_and_not_named(tmp_path):
+    buzz = "wss://buzz.example"
+    being = make_being(tmp_path, Clock(), **SETTINGS, buzz_relay=buzz)
+    with being.store.write() as tx:
+        health.report_watch(tx, buzz, "channel hush-1", "not a member of hush-1")
+    being.store.clock.advance(DAY)
+    with seeming_alive(being):
+        with being.store.write() as tx:
+            health.review(being, tx)
+        served = everything_served(being)
+        with being.store.read() as tx:
+            status = read_status(being, tx)
+    assert "does not send 1 subscription" in served and "Trouble in Buzz" in served and "hush" not in served
+    assert "channel hush-1" in status.relays[-1].withholds and "hush-1" in status.alerts[0].text
+    assert (status.healthy, status.warnings) == (True, ["the Buzz relay is heard only in part"])
 
 
 def test_a_providers_own_words_are_kept_back(tmp_path, model):

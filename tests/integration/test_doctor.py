@@ -6,17 +6,22 @@ from email.utils import formatdate
 
 import pytest
 
+from singularity.cli import care
 from singularity.money import life
 from singularity.operations.doctor.examination import examine
+from singularity.social import health
 from singularity.store import incidents, journal
 from singularity.store.heartbeats import Cycle, StepResult, record_cycle
 from singularity.system.addresses import free_port
-from tests.support.beings import Clock, make_being, make_home, reopen, write_settings
+from singularity.system.errors import UserError
+from singularity.system.pulse import Pulse
+from tests.support.beings import Clock, make_being, make_home, mention, reopen, write_settings
 from tests.support.json_service import JsonService
 from tests.support.model import PRICES
 from tests.support.npubcash import FakeNpubCash
 from tests.support.price_feed import FakePriceFeed
 from tests.support.routstr import FakeRoutstr
+from tests.support.showcase import decide, seeming_alive
 from tests.support.tree import run
 from tests.support.wallets import fund, wallet_being
 
@@ -121,6 +126,45 @@ def test_a_dead_relay_among_living_ones(tmp_path, relay):
     assert f"{dead}: cannot connect" in failure and "replace it in relays" in failure
 
 
+def test_no_secret_is_printed(tmp_path):
+    being = make_being(tmp_path, relays=[f"ws://127.0.0.1:{free_port()}?token=0penSesame"])
+    with seeming_alive(being, worker=Pulse(os.getpid(), trouble=f"bad key {being.keys.secret.hex()}")):
+        said = str(examine(being.home))
+    assert "bad key [secret]" in said and "?[secret]" in said and "0penSesame" not in said
+
+
+def test_what_only_the_running_being_can_know(tmp_path, relay):
+    clock = Clock(time.time() - 3600)
+    being = make_being(tmp_path, clock, relays=[relay.url])
+    mention(being), mention(being)
+    decide(being, "hello", cost_usd="1")
+    clock.advance(3600)
+    with seeming_alive(being):
+        with being.store.write() as tx:
+            being.inbox.finish(tx, being.inbox.claim(tx), "dead_letter", "no valid decision")
+            health.report_watch(tx, relay.url, incidents.PRIVATE_MESSAGES, "auth-required")
+        write_settings(being.home, relays=[relay.url], daily_spend_cap_usd=1)
+        found = str([(f.check, f.state, f.detail) for f in examine(being.home) if f.state != "ok"])
+    for expected in (
+        f"'relay', 'warning', '{relay.url} answers, but does not send private messages: auth-required",
+        "the daily spend cap of 1 USD is reached",
+        "'processes', 'warning', 'the settings have changed since these started: subscriber, worker",
+        "'queues', 'failed', 'no relay takes what the being says",
+        "'queues', 'warning', 'it gave up on 1 item",
+    ):
+        assert expected in found
+
+
+def test_another_users_home_is_refused(tmp_path, monkeypatch):
+    home = make_home(tmp_path)
+    home.make_private_folders()
+    monkeypatch.setenv("SINGULARITY_HOME", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: home.state_dir.stat().st_uid + 1)
+    with pytest.raises(UserError, match=r"belongs to .*: run the command with `sudo -u"):
+        care.doctor()
+    assert not home.database.exists()
+
+
 def test_a_readable_key_file(tmp_path, provider):
     being = make_being(tmp_path, **provider.settings)
     for path in (being.home.key_file, tmp_path / "key"):
@@ -150,7 +194,7 @@ def test_a_stale_heartbeat_and_a_failed_step(tmp_path):
     assert not last_cycle(40, 0)
     (stale,) = last_cycle(3 * 3600, 0)
     assert stale.startswith("heartbeat: stale: the last cycle ended 3 h") and stale.endswith("singularity up")
-    assert "70-mine.sh exited 3" in last_cycle(1, 3)[0]
+    assert "70-mine.sh failed in the last cycle (exit 3)" in last_cycle(1, 3)[0]
 
 
 def test_an_unfunded_wallet_fails_only_if_it_must_pay(tmp_path, mint, income):

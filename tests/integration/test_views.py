@@ -10,8 +10,9 @@ from nostr_sdk import EventId, Nip19Event
 from typer.testing import CliRunner
 
 from singularity.cli import look
+from singularity.mind import posting
 from singularity.mind.presence import present
-from singularity.money import life
+from singularity.money import income, life, zaps
 from singularity.nostr.events import Kind, sign, unsigned
 from singularity.nostr.keys import Keys
 from singularity.nostr.wraps import wrap
@@ -25,9 +26,14 @@ from singularity.store.schema.messages import inbox, outbox, receipts
 from singularity.system.errors import UserError
 from singularity.system.pulse import Pulse, role_file
 from singularity.views.display import dollars
-from tests.support.beings import Clock, make_being, mention, rows
-from tests.support.economy import DAY, credit, spend
+from singularity.views.story import read_story
+from tests.support.beings import Clock, make_being, mention, rows, write_settings
+from tests.support.bulk import fill_messages
+from tests.support.economy import DAY, book_call, credit, spend
+from tests.support.income import hear
+from tests.support.npubcash import FakeNpubCash
 from tests.support.showcase import RELAYS, SETTINGS, decide, seeming_alive
+from tests.support.wallets import wallet_being
 
 app = typer.Typer()
 for command in (look.status, look.why, look.queue):
@@ -111,9 +117,45 @@ def test_one_lost_relay_is_a_warning_and_all_are_a_problem(being):
         assert ask("status")["problems"] == ["no relay can be heard"]
 
 
-def test_old_signs_of_life_do_not_count(being, clock):
+def test_a_relay_that_withholds_private_messages_is_a_problem_only_if_all_do(being):
+    with seeming_alive(being):
+        with being.store.write() as tx:
+            health.report_watch(tx, RELAYS[0], incidents.PRIVATE_MESSAGES, "auth-required")
+        status, screen = ask("status"), text("status")
+        assert (status["healthy"], status["warnings"], status["incidents"]) == (True, [], [])
+        assert [relay["withholds"] for relay in status["relays"][:2]] == [
+            {"private messages": "auth-required"},
+            {},
+        ]
+        assert "does not send private messages: auth-required" in screen.split(RELAYS[1])[0]
+        with being.store.write() as tx:
+            health.report_relay(being, tx, RELAYS[1], "refused")
+            for url in RELAYS[2:]:
+                health.report_watch(tx, url, incidents.PRIVATE_MESSAGES, "auth-required")
+        assert ask("status")["problems"] == ["no relay gives the being its private messages"]
+
+
+def test_changed_settings_are_noticed_until_the_processes_have_them(being):
+    with seeming_alive(being):
+        write_settings(being.home, **SETTINGS, name="hugh")
+        status = ask("status")
+    assert status["healthy"] and "`singularity up` applies them" in status["warnings"][0]
+    with seeming_alive(being):
+        assert not ask("status")["warnings"]
+
+
+def test_a_spoilt_key_file_does_not_end_a_view(being, tmp_path):
+    (tmp_path / "api.key").write_text("sk-saved-as-utf-16", encoding="utf-16")
+    write_settings(being.home, **SETTINGS, model_key_file="api.key")
+    being.home.key_file.unlink()
+    assert ask("status")["pubkey"] == being.pubkey and text("queue") == "Nothing waits.\n"
+
+
+def test_old_signs_of_life_do_not_count(being, clock, monkeypatch):
     clock.advance(-DAY)
     with seeming_alive(being):
+        assert not ask("status")["heartbeat"]["stale"], "the processes have only just started"
+        monkeypatch.setattr("psutil.Process.create_time", lambda _: clock())
         status = ask("status")
     assert {relay["state"] for relay in status["relays"]} == {"silent"}
     assert status["problems"] == ["no relay can be heard", "the last heartbeat ended 24 h ago"]
@@ -241,6 +283,57 @@ def test_why_follows_a_private_message_without_quoting_it(being, clock):
         story = ask("why", event_id)
         assert (story["message"]["id"], story["arrivals"][0]["event"]) == (rumor.id, gift.id)
         assert "hush" not in json.dumps(story)
+
+
+def test_why_tells_of_a_slot(being):
+    slot = {"message_id": "slot:post:1", "kind": "slot", "scope": "public", "thread": "post", "trusted": True}
+    with being.store.write() as tx:
+        being.inbox.add(tx, author=being.pubkey, **slot)
+    (item,) = ask("queue")["items"]
+    assert text("why", item["event"]).startswith("new: the worker is down")
+    with being.store.write() as tx:
+        claimed = being.inbox.claim(tx)
+        book_call(tx, "0.003", claimed.id)
+        post_id = posting.post(being, tx, "gm")
+        being.inbox.finish(tx, claimed, "replied", reply_id=post_id)
+    for event_id in (item["event"], post_id):
+        story = ask("why", event_id)
+        assert (story["state"], story["cost_usd"], story["reply_text"]) == ("replied", "0.003", "gm")
+        assert [sent["event"] for sent in story["deliveries"]] == [post_id]
+    assert "no record" in text("why", "slot:post:2", code=1)
+
+
+def test_why_follows_a_zap_receipt_until_its_payment_is_settled(tmp_path, mint, monkeypatch):
+    monkeypatch.setenv("SINGULARITY_HOME", str(tmp_path))
+    with FakeNpubCash(mint) as npubcash:
+        being, _ = wallet_being(tmp_path, mint, **npubcash.settings)
+        payer = Keys.generate()
+        receipt = npubcash.zap(payer, being.pubkey, 21).receipt
+        hear(being, receipt)
+        assert text("why", receipt.id).startswith("pending_settlement: its invoice matches no payment")
+        income.claim(being)
+        zaps.reconcile(being)
+    assert text("why", receipt.id).startswith(f"enriched: its 21 sats are settled, and credit {payer.pubkey}")
+
+
+def test_why_scans_no_table_that_grows_with_the_messages(being, clock):
+    author = Keys.generate()
+    rumor = unsigned(author.pubkey, Kind.PRIVATE_MESSAGE, "hush", [["p", being.pubkey]], clock())
+    with being.store.write() as tx:
+        admit(being, tx, wrap(author, rumor, being.pubkey, clock()), RELAYS[0], rumor, enrich=False)
+
+    def sqlite_steps():
+        steps = []
+        with being.store.read() as tx:
+            connection = tx.connection.connection.driver_connection
+            connection.set_progress_handler(lambda: steps.append(1), 100)
+            assert read_story(being, tx, rumor.id) and not read_story(being, tx, "f" * 64)
+            connection.set_progress_handler(None, 0)
+        return len(steps)
+
+    before = sqlite_steps()
+    fill_messages(being, 5000)
+    assert sqlite_steps() < before + 20
 
 
 def test_why_knows_what_was_refused_ignored_or_pruned(being, clock):

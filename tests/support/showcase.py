@@ -18,6 +18,7 @@ from singularity.mind import posting
 from singularity.money import life, runway
 from singularity.nostr.events import Kind, sign
 from singularity.nostr.keys import Keys
+from singularity.settings.load import settings_digest
 from singularity.social import authors, health, speech
 from singularity.social.watches import MENTIONS, cursor_mover
 from singularity.store import heartbeats
@@ -67,9 +68,10 @@ _TALK = [
 @contextmanager
 def seeming_alive(being, **pulses):
     """Hold each role's lock, as its process would, hear every relay and record a heartbeat."""
+    digest = settings_digest(being.home)
     with ExitStack() as held:
         for role in BORG_ROLES:
-            if pulse := pulses.get(role, Pulse(os.getpid(), working=True)):
+            if pulse := pulses.get(role, Pulse(os.getpid(), working=True, settings_digest=digest)):
                 lock = held.enter_context(closing(FileLock(role_file(being.home.run_dir, role))))
                 assert lock.acquire(5)
                 write_pulse(lock, pulse)

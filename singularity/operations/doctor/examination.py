@@ -14,6 +14,7 @@ from singularity.operations.doctor.findings import Check, Finding
 from singularity.settings.all import Settings
 from singularity.settings.load import load_settings, values_in_variables
 from singularity.system.errors import UserError
+from singularity.views.display import secrets_of
 
 SETTINGS = Check("settings")
 
@@ -27,14 +28,13 @@ _LOOKS: tuple[tuple[Check, _Look], ...] = (
     (wallet.WALLET, wallet.check_income),
     (life.BUDGET, life.check_budget),
     (life.PROCESSES, life.check_processes),
+    (life.QUEUES, life.check_queues),
     (life.HEARTBEAT, life.check_heartbeat),
 )
 
 
 def examine(home: Home) -> list[Finding]:
     """Gives no birth, and spends nothing."""
-    if stranger := files.check_owner(home):
-        return [stranger]
     try:
         settings = load_settings(home)
     except UserError as error:
@@ -66,7 +66,9 @@ def _check_being(home: Home, settings: Settings) -> list[Finding]:
         identity = _look(being, life.IDENTITY, life.check_identity)
         # Side by side, so that several dead services take one timeout.
         others = threads.map(lambda entry: _look(being, *entry), _LOOKS)
-        return [*identity, *(finding for findings in others for finding in findings)]
+        found = [*identity, *(finding for findings in others for finding in findings)]
+        redact = secrets_of(being).redact  # this is what gets pasted into a plea for help
+    return [finding.reworded(redact) for finding in found]
 
 
 def _look(being: Being, check: Check, look: _Look) -> list[Finding]:

@@ -1,7 +1,6 @@
 """Checks of the home's own files, which need no database."""
 
 import os
-import pwd
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -16,17 +15,6 @@ from singularity.system.step_files import find_steps
 
 PERMISSIONS, DISK, STEPS = Check("permissions"), Check("disk"), Check("steps")
 _COMFORTABLE_BYTES = 300 * 10**6  # what the logs may come to
-
-
-def check_owner(home: Home) -> Finding | None:
-    """Someone else must not go further: the files that they left behind would lock the owner out."""
-    if not home.state_dir.exists() or (owner := home.state_dir.stat().st_uid) == os.geteuid():
-        return None
-    name = next((user.pw_name for user in pwd.getpwall() if user.pw_uid == owner), f"#{owner}")
-    return PERMISSIONS.failed(
-        f"{home.state_dir} belongs to {name}, and you are someone else",
-        f"run every command as its owner: sudo -u {shlex.quote(name)} singularity doctor",
-    )
 
 
 def check_permissions(home: Home, settings: Settings) -> list[Finding]:

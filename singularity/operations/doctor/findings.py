@@ -1,12 +1,13 @@
 """What a check reports."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from singularity.system.text import one_line, printable
 
 State = Literal["ok", "warning", "failed"]
-RESTART = "then run `singularity down` and `singularity up`"
+RESTART = "then run `singularity up`"
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,9 @@ class Finding:
     state: State
     detail: str
     cure: str | None
+
+    def reworded(self, reword: Callable[[str], str]) -> "Finding":
+        return replace(self, detail=reword(self.detail), cure=self.cure and reword(self.cure))
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,27 @@
-"""Checks of the being itself: its keys, database, budget, processes and heartbeat."""
+"""Checks of the being itself: its keys, database, budget, processes, queues and heartbeat."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-
-import psutil
 
 from singularity.being import Being, read_keys
 from singularity.mind.wording import persona
+from singularity.money.ledger import flow_since
 from singularity.money.life import read_life
 from singularity.money.policy import PolicyReader
 from singularity.nostr.keys import npub
-from singularity.operations.doctor.findings import Check, Finding
+from singularity.operations.doctor.findings import RESTART, Check, Finding
 from singularity.settings.secret_files import named_secrets
 from singularity.store import incidents
-from singularity.store.heartbeats import last_cycle
 from singularity.system.decimals import plain
 from singularity.system.errors import UserError
 from singularity.system.files import read_operator_file
-from singularity.system.pulse import BORG_ROLES, read_pulse
-from singularity.views.display import span
+from singularity.system.pulse import BORG_ROLES
+from singularity.views.display import ago, counted, moment, span
 from singularity.views.processes import has_thinker, read_processes
+from singularity.views.queues import Queues
+from singularity.views.status import DAY_SECS, is_unheeded, read_heartbeat
 
 IDENTITY, DATABASE, BUDGET = Check("identity"), Check("database"), Check("budget")
-PROCESSES, HEARTBEAT = Check("processes"), Check("heartbeat")
+PROCESSES, QUEUES, HEARTBEAT = Check("processes"), Check("queues"), Check("heartbeat")
 RESTORE_CURE = "run `singularity down`, then `singularity restore FILE DIR` with the latest backup"
 
 
@@ -53,7 +52,7 @@ def check_budget(being: Being) -> Iterator[Finding]:
         yield BUDGET.ok(f"not born yet: {start}")
         return
     with being.store.read() as tx:
-        life = read_life(tx)
+        life, day = read_life(tx), flow_since(tx, tx.now - DAY_SECS)
         replies, wallet = (incidents.current(tx, s) for s in (incidents.RESTORED, incidents.RESTORED_WALLET))
     balance = f"{plain(life.budget.remaining)} USD"
     if life.budget.remaining <= 0:
@@ -62,6 +61,11 @@ def check_budget(being: Being) -> Iterator[Finding]:
         yield BUDGET.failed(f"it was exhausted, and has {balance} again", "singularity resume")
     elif life.paused:
         yield BUDGET.warning(f"{balance} remain, but it is paused", "singularity resume")
+    elif (cap_usd := being.settings.daily_spend_cap_usd) is not None and day.spent >= cap_usd:
+        yield BUDGET.warning(
+            f"{balance} remain, but the daily spend cap of {plain(cap_usd)} USD is reached, so work waits",
+            f"wait, or raise daily_spend_cap_usd; {RESTART}",
+        )
     else:
         yield BUDGET.ok(f"{balance} remain")
     for incident, what, needs in ((replies, "replies", "a relay"), (wallet, "ecash", "each of its mints")):
@@ -86,6 +90,9 @@ def check_processes(being: Being) -> Iterator[Finding]:
             found.append(PROCESSES.failed(f"the {role} is frozen", f"supervisorctl restart {group}:{role}"))
         elif process.state == "failing":
             found.append(PROCESSES.failed(f"the {role} fails: {process.trouble}", f"see {log}; it retries"))
+    if outdated := [role for role, process in processes.items() if process.old_settings]:
+        detail = f"the settings have changed since these started: {', '.join(outdated)}"
+        found.append(PROCESSES.warning(detail, "singularity up"))
     yield from found or [PROCESSES.ok(f"{', '.join(processes)} are running")]
 
 
@@ -102,28 +109,40 @@ def _nothing_runs(being: Being) -> Finding:
     return PROCESSES.warning("the being is stopped", "singularity up")
 
 
-def check_heartbeat(being: Being) -> Iterator[Finding]:
-    with being.store.read() as tx:
-        cycle, now = last_cycle(tx), tx.now
-    pulse = read_pulse(being.home.run_dir, "heartbeat")
-    signs_of_life = [cycle.finished_at] if cycle else []
-    if pulse:
-        with suppress(psutil.NoSuchProcess):  # its first cycle may still be under way
-            signs_of_life.append(psutil.Process(pulse.pid or None).create_time())
-    if not signs_of_life:
+def check_queues(being: Being) -> Iterator[Finding]:
+    if not being.born_as:
         return
-    interval_secs = PolicyReader(being).current().heartbeat_secs
-    last = f"the last cycle ended {span(max(now - cycle.finished_at, 0))} ago" if cycle else "no cycle yet"
-    if now - max(signs_of_life) > 2 * interval_secs + being.settings.step_timeout_secs:
+    processes = read_processes(being)
+    with being.store.read() as tx:
+        queues = Queues(being, tx, processes).summary().values()
+        unheeded = processes["publisher"].state == "working" and is_unheeded(being, tx)
+    if unheeded:
+        cure = f"`singularity queue` has the relays' reasons; add one that takes it to relays; {RESTART}"
+        yield QUEUES.failed("no relay takes what the being says", cure)
+    if dead := sum(queue.dead for queue in queues):
+        cure = "`singularity queue` says why, and `singularity queue retry ID` tries again"
+        yield QUEUES.warning(f"it gave up on {counted(dead, 'item')}", cure)
+    if not unheeded and not dead:
+        yield QUEUES.ok(f"{sum(queue.waiting for queue in queues):,} waiting")
+
+
+def check_heartbeat(being: Being) -> Iterator[Finding]:
+    processes, interval_secs = read_processes(being), PolicyReader(being).current().heartbeat_secs
+    with being.store.read() as tx:
+        cycle, now = read_heartbeat(being, tx, processes, interval_secs), moment(tx.now)
+    if cycle is None:
+        return
+    last = f"the last cycle ended {ago(cycle.finished_at, now)}"
+    if cycle.stale:
         restart = "see .data/logs/heartbeat.log for a step that hangs; supervisorctl restart borg:heartbeat"
         yield HEARTBEAT.failed(
             f"stale: {last}, and one is due every {span(interval_secs)}",
-            restart if pulse else "it is not running: singularity up",
+            "it is not running: singularity up" if processes["heartbeat"].state == "down" else restart,
         )
-    elif failed := [step for step in (cycle.steps if cycle else ()) if step.exit_code]:
+    elif failed := [step for step in cycle.steps if step.exit_code]:
         for step in failed:
             yield HEARTBEAT.failed(
-                f"{step.name} exited {step.exit_code} in the last cycle",
+                f"{step.name} failed in the last cycle ({step.trouble})",
                 "`singularity heartbeat --once` runs it again and shows its output",
             )
     else:

@@ -13,6 +13,7 @@ from singularity.nostr.connection import RelayError
 from singularity.nostr.events import Kind
 from singularity.operations.doctor.findings import RESTART, Check, Finding
 from singularity.social.relays import home_relays, open_pool
+from singularity.store import incidents
 from singularity.store.schema.core import journal
 from singularity.system.addresses import is_loopback
 from singularity.system.pulse import read_pulse
@@ -39,12 +40,24 @@ def check_relays(being: Being) -> Iterator[Finding]:
         for url, answer in asked.items():
             try:
                 answer.result()
-                yield RELAY.ok(f"{url} answers")
+                yield from list(_heard_badly(being, url, keys[url])) or [RELAY.ok(f"{url} answers")]
             except RelayError as error:
                 cause = (
                     "it may want payment or membership" if error.verdict else "check the URL and the network"
                 )
                 yield RELAY.failed(f"{url}: {error}", f"{cause}, or replace it in {keys[url]}; {RESTART}")
+
+
+def _heard_badly(being: Being, url: str, key: str) -> Iterator[Finding]:
+    """A relay may answer one query, and still not keep up the subscriber's subscriptions."""
+    if not read_pulse(being.home.run_dir, "subscriber"):
+        return
+    with being.store.read() as tx:
+        troubles = [incident for incident in incidents.all_open(tx) if incident.relay == url]
+    for trouble in troubles:
+        what = f"does not send {trouble.watch}" if trouble.watch else "the subscriber does not hear it"
+        cure = f"the being keeps trying; if it lasts, replace the relay in {key}; {RESTART}"
+        yield RELAY.warning(f"{url} answers, but {what}: {trouble.reason}", cure)
 
 
 def check_clock(being: Being) -> Iterator[Finding]:
