@@ -50,6 +50,8 @@ def refresh(being: Being, *, drop_hold: bool = False) -> Snapshot:
         facts.put(tx, LAST_POLICY_FACT, snapshot.policy)
         _plot(tx, snapshot, being.settings)
         write_policy_files(being.home, snapshot)
+        if drop_hold:
+            tx.poke("heartbeat")  # it may be sleeping for the old mode's ten minutes
     return snapshot
 
 
@@ -119,7 +121,10 @@ def _record_change(being: Being, tx: Tx, last: Snapshot | None, new: Snapshot) -
     text = f"The mode went from {last.standing.mode} to {mode}" if last else f"The mode is {mode}"
     text += ": the runway is unlimited." if days is None else f": the runway is {days:g} days."
     if new.runway.unfunded:
-        text += " The wallet should pay for inference and has nothing to spend: `singularity wallet invoice`."
+        text += (
+            " The wallet should pay for inference and has nothing to spend: fund it with "
+            "`singularity wallet invoice`, then skip the hold with `singularity runway --reset`."
+        )
     if being.settings.runway_shadow:
         text += " This is shadow mode, so the normal policy stays in force."
     alerts.add(tx, f"mode change {change_id}", text)

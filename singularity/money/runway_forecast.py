@@ -24,7 +24,7 @@ HORIZON_SECS = 100 * 365 * DAY_SECS
 @dataclass(frozen=True)
 class Change:
     at: float
-    to: str  # a mode, or `exhausted`
+    to: str  # a mode; at the end `exhausted`, or `unfunded` if the wallet runs dry first
 
 
 def forecast(inputs: Inputs, standing: Standing | None, now: float, settings: Settings) -> list[Change]:
@@ -33,7 +33,7 @@ def forecast(inputs: Inputs, standing: Standing | None, now: float, settings: Se
     def days_after(secs: int) -> Decimal | None:
         return measure(_later(inputs, secs), settings).days
 
-    end_secs = _secs_to_exhaustion(inputs)
+    end_secs, end = _end(inputs, settings)
     changes, secs = [], 0
     while secs < end_secs:
         previous, standing = standing, advance(standing, days_after(secs), now + secs, settings)
@@ -48,15 +48,22 @@ def forecast(inputs: Inputs, standing: Standing | None, now: float, settings: Se
             )
         due = upgrade_at(standing, settings) or margin_until(standing, settings)
         secs = high if due is None else min(high, max(secs + 1, math.ceil(due - now)))
-    return changes if end_secs == HORIZON_SECS else [*changes, Change(now + end_secs, "exhausted")]
+    return changes if end_secs == HORIZON_SECS else [*changes, Change(now + end_secs, end)]
 
 
-def _secs_to_exhaustion(inputs: Inputs) -> int:
-    if inputs.remaining_usd <= 0:
-        return 0
+def _end(inputs: Inputs, settings: Settings) -> tuple[int, str]:
+    """In how many seconds the being can think no more, and why."""
+    left_usd, end = inputs.remaining_usd, "exhausted"
+    if measure(inputs, settings).cap_usd is not None:
+        usable_msat = inputs.held_msat - settings.protected_reserve_sats * 1000
+        usable_usd = scaled(inputs.btc_usd or Decimal(0), usable_msat, MSAT_PER_BTC)
+        if left_usd > 0 and usable_usd < left_usd:
+            left_usd, end = usable_usd, "unfunded"
+    if left_usd <= 0:
+        return 0, end
     if not inputs.daily_spend_usd:
-        return HORIZON_SECS
-    return min(int(scaled(inputs.remaining_usd, DAY_SECS, inputs.daily_spend_usd)), HORIZON_SECS)
+        return HORIZON_SECS, end
+    return min(int(scaled(left_usd, DAY_SECS, inputs.daily_spend_usd)), HORIZON_SECS), end
 
 
 def _later(inputs: Inputs, secs: int) -> Inputs:

@@ -13,7 +13,7 @@ from singularity.money.runway_files import document, iso_second, shown_days
 from singularity.money.runway_forecast import forecast
 from singularity.money.runway_rules import measure
 from singularity.store.database import Tx
-from singularity.store.schema.runway import modes, runway_history
+from singularity.store.schema.runway import runway_history
 from singularity.system.decimals import plain, total
 from singularity.system.text import one_line
 
@@ -30,11 +30,6 @@ def latest(tx: Tx) -> dict[str, Any] | None:
 def history(tx: Tx, since: float = 0) -> Sequence[Any]:
     """Oldest first."""
     return tx.all(_HISTORY.order_by(runway_history.c.span_start), since=since)
-
-
-def mode_changes(tx: Tx, count: int) -> Sequence[Any]:
-    """Newest first."""
-    return tx.all(select(modes).order_by(modes.c.id.desc()).limit(count))
 
 
 def figures(being: Being, tx: Tx) -> dict[str, Any]:

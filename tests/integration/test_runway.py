@@ -128,7 +128,7 @@ def test_holds_survive_restarts_and_start_again_after_a_break(born, clock):
     assert len(rows(being, alerts)) == 3
 
 
-def test_a_relapse_survives_a_restart_is_shown_and_ends_with_a_reset(born, clock):
+def test_a_relapse_survives_a_restart_is_shown_and_ends_with_a_reset(born, clock, monkeypatch):
     being = born(runway_hold_secs=0)
     spend(being, "0.2")
     runway.refresh(being)
@@ -140,7 +140,10 @@ def test_a_relapse_survives_a_restart_is_shown_and_ends_with_a_reset(born, clock
     assert mode_after_refresh(reopen(being.home, clock)) == "frugal"
     with being.store.read() as tx:
         assert "needs a margin until" in "".join(view.figure_lines(view.figures(being, tx)))
+    pokes = []
+    monkeypatch.setattr("singularity.store.database.poke", lambda _, role: pokes.append(role))
     assert runway.refresh(being, drop_hold=True).standing.mode == "normal"
+    assert "heartbeat" in pokes
 
 
 @pytest.mark.parametrize(("follow_tier", "model"), [(False, "big"), (True, "tiny")])

@@ -164,7 +164,10 @@ def test_forecast_knows_when_the_margin_ends():
 
 def test_forecast_drains_a_paying_wallet():
     figures = inputs(100, wallet_pays=True, wallet_msat=10_000_000, btc_usd=BTC_USD)
-    assert coming(figures, Standing("frugal"))[0] == ("emergency", round(100 - 30 / 0.85, 2))
+    assert coming(figures, Standing("frugal")) == [
+        ("emergency", round(100 - 30 / 0.85, 2)),
+        ("unfunded", 100),
+    ]
 
 
 def test_forecast_of_no_spend_and_of_no_money():
