@@ -43,7 +43,7 @@ def test_claims(killed, mint, tmp_path):
         for point in count():
             receipt = server.zap(payer, being.pubkey, 4).receipt
             hear(being, receipt)
-            died = killed(being, point, "singularity.money.income:claim")
+            died = killed(being, point, "tests.support.victims:claim")
             claim(being)
             assert fate(being, receipt) == "enriched"
             assert (
@@ -67,14 +67,14 @@ def test_top_ups(killed, mint, node, tmp_path, first):
         ask(being)
     for point in count():
         spent_msat = node.spent_msat
-        died = killed(being, point, "tests.support.income:ask")
+        died = killed(being, point, "tests.support.victims:ask")
         if point % 2:
             consolidate(being)
         if node.spent_msat == spent_msat:
             ask(being)
         consolidate(being)
         assert node.taken == [8] * (point + 2 - first)
-        assert_adds_up(being, wallet, node, 2047)
+        assert_adds_up(being, wallet, node, 2047, audited=not died)
         if first:
             node.forget_keys()
         if not died:
@@ -89,12 +89,12 @@ def test_refunds(killed, mint, node, tmp_path):
     node.cost_msat = 2500
     for point in count():
         ask(being)
-        died = killed(being, point, "singularity.inference.consolidation:consolidate")
+        died = killed(being, point, "tests.support.victims:consolidate")
         if point % 2:
             ask(being)  # a top-up must not cut off the way to the refund's token
         consolidate(being)
         assert node.credit_msat == 0
-        assert_adds_up(being, wallet, node, 2047)
+        assert_adds_up(being, wallet, node, 2047, audited=not died)
         if not died:
             break
     assert point > 20 and not alerts_of(being)

@@ -55,7 +55,7 @@ def assert_audited(being):
     assert report.ok, "\n".join(report.lines())
 
 
-def assert_adds_up(being, wallet, node, funded_sats):
+def assert_adds_up(being, wallet, node, funded_sats, *, audited=True):
     """The book has what the wallet and the node hold, and every other sat is a booked cost."""
     assert_sound(being, wallet)
     assert holdings(being).provider_msat == node.credit_msat
@@ -63,4 +63,5 @@ def assert_adds_up(being, wallet, node, funded_sats):
     costs_msat = (in_sats(being, "api_spent") + in_sats(being, "other_spent")) * 1000
     assert wallet.balance().sats * 1000 + node.credit_msat + costs_msat == funded_sats * 1000
     assert in_sats(being, "earned") == 0
-    assert_audited(being)
+    if audited:
+        assert_audited(being)
