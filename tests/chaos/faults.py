@@ -135,19 +135,20 @@ class Dealer:
 
     def play(self, count, gap_secs=GAP_SECS, on_progress=lambda hits: None):
         """False if it had to give up, as the being had stopped doing the work that the faults wait for."""
-        dice, dealt = self._havoc.dice, 0
+        dice, traffic, dealt = self._havoc.dice, self._havoc.traffic, 0
         unplayed = deque(dice.sample(self._faults, len(self._faults)))
         weights = [fault.weight for fault in self._faults]
         hits, hit_at = 0, time.monotonic()
         while self.hits.total() < count:
-            self._havoc.traffic.raise_failure()
+            traffic.raise_failure()
             self._havoc.orphans()
             if hits != self.hits.total():
                 hits, hit_at = self.hits.total(), time.monotonic()
                 on_progress(hits)
             elif time.monotonic() - hit_at > 2 * STUCK_SECS:
                 return False
-            if self._backlog.is_swamping():
+            traffic.held_back = self._backlog.is_swamping()
+            if traffic.held_back:
                 time.sleep(0.2)
                 continue
             first = bool(unplayed)

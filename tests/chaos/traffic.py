@@ -37,6 +37,7 @@ class Traffic:
     def __init__(self, world):
         self.messages, self.credits = [], []
         self.deposited_sats = 0
+        self.held_back = False  # people wait while the being is swamped
         self._regulars = [Keys.generate() for _ in range(3)]
         self._world, self._pubkey = world, world.borg.pubkey
         self._serials, self._reachable = itertools.count(), set()
@@ -104,6 +105,8 @@ class Traffic:
         return dice.sample(self._world.clients, dice.randint(1, 2))
 
     def _write(self, dice):
+        if self.held_back:
+            return
         world, clients, roll = self._world, self._some_clients(dice), dice.random()
         author = dice.choices([Keys.generate(), dice.choice(self._regulars), world.operator], [16, 2, 2])[0]
         if roll < 0.02:
@@ -117,6 +120,8 @@ class Traffic:
             self.mention(author, clients)
 
     def _zap(self, dice):
+        if self.held_back:
+            return
         provider, roll = self._world.provider, dice.random()
         sats = ANSWER_PRICE_SATS if roll < 0.1 else dice.randint(1, 30)
         if roll > 0.85:
