@@ -1,6 +1,7 @@
 """`singularity status`, `why`, `queue` and `dashboard`."""
 
 import errno
+import re
 from typing import Annotated
 
 import typer
@@ -36,7 +37,7 @@ def why(
     from singularity.views.story import read_story, story_lines
 
     try:
-        event_id = event if event.startswith("slot:") else parse_event_id(event)
+        event_id = event if re.fullmatch(r"slot:[!-~]+", event) else parse_event_id(event)
     except ValueError as error:
         raise UserError(f"that is {error}") from None
     with session() as being:

@@ -134,7 +134,9 @@ def test_a_key_that_is_already_there_is_not_replaced(tmp_path):
 def converse(folder, answers):
     """Run `init --public` on a terminal of its own. Returns its exit code, and all that the screen showed."""
     keyboard, terminal = pty.openpty()
-    command = ["setsid", "--ctty", "--wait", commands_dir() / "singularity", "init", "--public", folder]
+    # A test run that was started in the background ignores Ctrl-C, and so would its children.
+    at_a_terminal = ["env", "--default-signal=INT", "setsid", "--ctty", "--wait"]
+    command = [*at_a_terminal, commands_dir() / "singularity", "init", "--public", folder]
     screen = seen = ""
     with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as process:
         os.close(terminal)

@@ -354,6 +354,8 @@ def test_why_refuses_what_is_no_event_id_without_repeating_it(being):
     with pytest.raises(UserError, match="not an event id") as refusal:
         text("why", being.keys.nsec)
     assert being.keys.nsec not in str(refusal.value)
+    with pytest.raises(UserError, match="not an event id"):
+        text("why", "slot:\udcff")  # a byte that is not UTF-8
 
 
 def test_what_was_given_up_on_can_be_tried_again(being):
