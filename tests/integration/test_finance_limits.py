@@ -5,24 +5,25 @@ from random import Random
 
 import pytest
 
-from singularity.cashu.bolt11 import read_invoice
+from singularity.cashu.bolt11 import Invoice
 from singularity.clients.lnurl import LightningAddress
 from singularity.money import finance
 from singularity.money.finance import DAY_SECS
+from singularity.money.wallet import builtin
 from singularity.money.wallet.desk import Desk
 from singularity.money.wallet.interface import CannotAfford, Kind, Purpose
 from singularity.money.wallet.opening import open_wallet
 from singularity.money.wallet.records import find_operations
 from singularity.system.errors import UserError
+from tests.support import memory_mint
 from tests.support.beings import Clock
-from tests.support.invoices import make_invoice
 from tests.support.memory_mint import MemoryMint
 from tests.support.wallets import fund, wallet_being
 
 FRIENDS = [f"{name}@127.0.0.1:1" for name in ("alice", "bob", "carol")]
 FAULTS = [(call, message) for call in ("swap", "melt") for message in ("request", "reply")]
-ROUTINGS = ["failed", "free", "dear", "dear"]
-WALKS, STEPS = 24, 60
+ROUTINGS = ["failed", "failed", "free", "dear", "dear", "dear"]
+WALKS, STEPS = 16, 50
 
 
 class Walk:
@@ -30,12 +31,18 @@ class Walk:
 
     def __init__(self, seed, folder, monkeypatch):
         self.random = random = Random(seed)
-        self.mint, self.clock = MemoryMint(random.choice([0, 100, 1000]), random.choice([0, 2, 7])), Clock()
+        self.mint, self.clock = (
+            MemoryMint(random.choice([0, 100, 100, 1000]), random.choice([0, 2, 7])),
+            Clock(),
+        )
         self.cap, self.daily_cap, self.reserve = (
             random.randint(20, 50),
-            random.randint(40, 120),
-            50 * (seed % 3),
+            random.randint(40, 90),
+            random.choice([0, 191, 191, 203]),
         )
+        self.invoices = {}
+        for module in (builtin, memory_mint):
+            monkeypatch.setattr(module, "read_invoice", self.invoices.get)
         monkeypatch.setattr(Desk, "mint", lambda *_: self.mint)
         monkeypatch.setattr(LightningAddress, "terms", lambda _: None)
         monkeypatch.setattr(LightningAddress, "invoice", lambda _, terms, sats, zap: self.invoice(sats))
@@ -45,10 +52,12 @@ class Walk:
         self.net_sats = 0  # deposits, less what top-ups cost
         self.token_sats = 0
         self.spending = []  # (when, all that payments had cost by then)
-        self.deposit(self.reserve + 100)
+        self.deposit(256)
 
     def invoice(self, sats):
-        return read_invoice(make_invoice(sats * 1000, created_at=int(self.clock.now)))
+        """A stand-in, as writing and reading real ones is slow."""
+        text = f"invoice {len(self.invoices)}"
+        return self.invoices.setdefault(text, Invoice(text, sats * 1000, text, None, 0, 2**40))
 
     @property
     def spare_sats(self):
@@ -60,30 +69,34 @@ class Walk:
         return self.spending[-1][1] - max(before, default=0) if self.spending else 0
 
     def deposit(self, sats=None):
-        sats = sats or self.random.randint(1, 90)
+        sats = sats or self.random.choice([32, 64, 128])  # a single note, so that spending needs a swap
         fund(self.wallet, self.mint, sats)
         self.net_sats += sats
 
     def pay(self):
+        """Asks for a little too much, then for less and less, until a payment is let through."""
         random = self.random
         room = min(self.cap, self.daily_cap - self.today_sats, self.spare_sats) - self.mint.fee_reserve
-        sats = random.choice([room - random.randint(-1, 5)] * 4 + [random.randint(-1, 60), 10**18])
+        amounts = random.choice([range(room + 1, room - 6, -1)] * 3 + [[10**18, -1, random.randint(0, 9)]])
         self.mint.faults = {random.choice(FAULTS)} if random.random() < 0.3 else set()
-        self.mint.routing = random.choice([*ROUTINGS, None])
-        recipient = random.choice([*FRIENDS * 3, "mallory@127.0.0.1:1"])
-        with suppress(UserError):
-            finance.pay(self.being, self.wallet, str(random.randrange(80)), recipient, sats)
+        self.mint.routing = random.choice([*ROUTINGS, None, None, None])
+        payment_id, recipient = str(random.randrange(99)), random.choice([*FRIENDS * 3, "eve@127.0.0.1:1"])
+        for sats in amounts:
+            with suppress(UserError):
+                finance.pay(self.being, self.wallet, payment_id, recipient, sats)
+                break
         self.mint.faults.clear()
 
     def top_up(self):
-        sats = max(1, self.spare_sats - self.random.choice([0, 1, 2, 40]))
-        with suppress(CannotAfford):
-            sent = self.wallet.send(f"top-up:{len(self.spending)}", sats, Purpose.TOP_UP)
-            self.net_sats -= sent.sats + sent.fee_sats
-            self.token_sats += sent.sats
+        for sats in range(self.spare_sats + 1, 0, -1):
+            with suppress(CannotAfford):
+                sent = self.wallet.send(f"top-up:{len(self.spending)}", sats, Purpose.TOP_UP)
+                self.net_sats -= sent.sats + sent.fee_sats
+                self.token_sats += sent.sats
+                return
 
     def wait(self):
-        self.clock.advance(self.random.choice([1, DAY_SECS // 2, DAY_SECS - 1, DAY_SECS]))
+        self.clock.advance(self.random.choice([DAY_SECS - 1, DAY_SECS - 1, DAY_SECS]))
 
     def land(self):
         for quote_id in list(self.mint.in_flight):
