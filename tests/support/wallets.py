@@ -1,7 +1,10 @@
 """Beings with a wallet, and the checks that their books must always pass."""
 
 from decimal import Decimal
+from functools import cache
 from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from singularity.clients.errors import NoAnswer
 from singularity.clients.http import Http
@@ -12,15 +15,28 @@ from singularity.money.wallet.interface import Purpose
 from singularity.money.wallet.opening import open_wallet
 from singularity.money.wallet.records import Records
 from singularity.system.addresses import free_port
-from tests.support.beings import life_of, make_being
+from tests.support.beings import life_of, make_being, make_home, reopen
 
 USD_PER_SAT = Decimal("0.001")
 _ids = count()
 
 
+@cache
+def _empty_database():
+    """Copying one is far quicker than migrating each."""
+    with TemporaryDirectory() as folder:
+        home = make_home(Path(folder))
+        reopen(home).close()
+        return home.database.read_bytes()
+
+
 def wallet_being(folder, mint, sats=0, **settings):
     """A being and its wallet, holding `sats` of deposit, with a cached price of USD_PER_SAT and no feed."""
     no_feed = {"btc_usd_url": f"http://127.0.0.1:{free_port()}", "btc_usd_refresh_secs": 10**9}
+    home = make_home(folder)
+    if not home.database.exists():
+        home.database.touch(0o600)
+        home.database.write_bytes(_empty_database())
     being = make_being(folder, **{"wallet": "builtin", "mint_url": mint.url, **no_feed, **settings})
     with being.store.write() as tx:
         btc_price.remember(tx, USD_PER_SAT * 10**8)
