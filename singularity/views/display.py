@@ -1,6 +1,7 @@
 """How views write money, times and JSON."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -22,6 +23,8 @@ View = TypeVar("View")
 
 WITHHELD = "withheld, as the conversation is not public"
 
+# By its shape too: a reason may name a relay that has since left the settings.
+_RELAY_QUERY = re.compile(r"(wss?://[^\s?]{1,300}\?)\S*[^\s:;,.)]")
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
@@ -80,7 +83,7 @@ def secrets_of(being: Being) -> Secrets:
 
 def redacted(view: View, secrets: Secrets) -> View:
     """Relays, providers and strangers all write into views, and any of them may repeat a secret."""
-    return reworded(view, secrets.redact)
+    return reworded(view, lambda text: _RELAY_QUERY.sub(r"\1[secret]", secrets.redact(text)))
 
 
 def reworded(view: View, reword: Callable[[str], str]) -> View:

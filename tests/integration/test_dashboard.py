@@ -23,7 +23,7 @@ from singularity.views.dashboard.decisions import recent_decisions
 from singularity.views.dashboard.history import WINDOWS, read_history
 from singularity.views.dashboard.server import make_app
 from singularity.views.status import read_status
-from tests.support.beings import Clock, make_being, mention
+from tests.support.beings import Clock, make_being, mention, reopen, write_settings
 from tests.support.economy import DAY, book_call, credit, set_btc_usd, spend
 from tests.support.model import Raw
 from tests.support.showcase import RELAYS, SETTINGS, decide, seeming_alive
@@ -52,6 +52,16 @@ def test_health_follows_the_being(being):
         assert (get(being, "/healthz").status_code, get(being, "/healthz").text) == (200, "ok\n")
         spend(being, 11)
         assert (get(being, "/healthz").status_code, "exhausted" in get(being, "/healthz").text) == (503, True)
+
+
+def test_it_follows_a_change_of_settings_and_outlasts_a_bad_one(being):
+    client = make_app(being).test_client()
+    write_settings(being.home, **SETTINGS | {"relays": ["wss://new.example"]})
+    with seeming_alive(reopen(being.home)):
+        assert client.get("/healthz").text == "ok\n"
+        write_settings(being.home, relais=[])
+        page = client.get("/").text
+    assert "new.example" in page and "relay.example" not in page and "the settings have changed" in page
 
 
 def test_metrics_can_be_scraped(being):
@@ -161,7 +171,9 @@ def test_no_secret_is_served(tmp_path):
         with being.store.write() as tx:
             health.report_relay(being, tx, paid_relay, "refused")
             incidents.report(tx, incidents.PROVIDER, f"bad key {being.keys.secret.hex()}")
+            incidents.report(tx, "delivery", "wss://former.example?key=0penSesame: refused")
         served = everything_served(being)
+    assert "former.example?[secret]: refused" in served
     assert "paid.example" in served and "bad key [secret]" in served
     assert not [
         secret for secret in ("0penSesame", "cashuB", "nsec1", being.keys.secret.hex()) if secret in served

@@ -1,6 +1,7 @@
 """The dashboard's routes. Nothing here writes to the database, and nothing is served beyond loopback."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 
 from flask import Flask, Response, abort, render_template, request
@@ -9,6 +10,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from waitress.server import create_server
 
 from singularity.being import Being
+from singularity.settings.load import load_settings, settings_digest
+from singularity.system.errors import UserError
 from singularity.system.text import one_line, printable
 from singularity.views import display
 from singularity.views.dashboard import plots
@@ -61,6 +64,17 @@ def make_app(being: Being) -> Flask:
         one_line,
     )
     app.jinja_env.filters.update({wording.__name__: wording for wording in wordings})
+
+    digest = settings_digest(being.home)
+
+    @app.before_request
+    def follow_settings() -> None:
+        """It outlives restarts of the being, and must not judge it by relays and limits that are gone."""
+        nonlocal digest
+        if (current := settings_digest(being.home)) != digest:
+            with suppress(UserError):  # the processes keep their old ones too, and the page warns of that
+                being.settings = load_settings(being.home)
+            digest = current
 
     @app.get("/")
     def page() -> str:
