@@ -6,7 +6,7 @@ from hypothesis import settings
 from tests.support.model import ScriptedModel
 from tests.support.relays import SdkRelay
 
-pytest_plugins = ["tests.support.mint"]
+pytest_plugins = ["tests.support.compiled", "tests.support.mint"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

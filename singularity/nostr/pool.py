@@ -14,7 +14,7 @@ from singularity.system.addresses import is_loopback
 from singularity.system.backoff import doubling, jittered
 from singularity.system.threads import repeating
 
-_TICK_SECS = 0.5
+_TICK_SECS = 1.0
 _FIRST_REDIAL_SECS = 0.25
 _LOOPBACK_REDIAL_CAP_SECS = 2  # no rate limit to respect there
 _STEADY_SECS = 60  # a connection that lasted this long wipes out the relay's earlier failures

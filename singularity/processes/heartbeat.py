@@ -1,11 +1,8 @@
 """The heartbeat: runs every step once, sleeps for the policy's interval, and again."""
 
 import logging
-import os
-import select
 import shlex
 import shutil
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 
@@ -17,7 +14,8 @@ from singularity.money.runway_files import shell_words
 from singularity.settings.load import setting_variables
 from singularity.store.heartbeats import Cycle, StepResult, record_cycle
 from singularity.store.leases import LeaseBusy
-from singularity.system.children import scrubbed_environment, spawn
+from singularity.system.children import scrubbed_environment
+from singularity.system.forked_guard import ForkedGuard
 from singularity.system.role import Role
 from singularity.system.run_with_timeout import TIMED_OUT
 from singularity.system.step_files import StepFile, find_steps
@@ -25,7 +23,7 @@ from singularity.system.text import one_line
 from singularity.views.mirror import mirroring
 
 HEARTBEAT_LEASE = "heartbeat"
-_GUARD_SLACK_SECS = 10
+_STAND_IN_SECS = 10  # the worker keeps the views current; this is for when it is down
 _MAX_LINE_BYTES = 2000
 _LINE_PREFIX_BYTES = 50  # about what the time and the step's name add to each line of the log
 _NETWORK_VARIABLES = (
@@ -39,7 +37,7 @@ log = logging.getLogger(__name__)
 def run(role: Role, being: Being) -> None:
     settings, policy = being.settings, PolicyReader(being)
     first = True  # the settings in the environment may have changed since the steps began their rests
-    with mirroring(being):
+    with mirroring(being, _STAND_IN_SECS):
         while role.working():
             began = time.monotonic()
             try:
@@ -77,33 +75,20 @@ def _run_step(being: Being, step: StepFile) -> StepResult:
         log.warning("%s was not run: %s", name, step.fault)
         return StepResult(name, None, fault=step.fault)
     began = time.monotonic()
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with spawn([step.path], timeout_secs, _environment(being), cwd=being.home.root, **pipes) as guard:
-        try:
-            for line in _lines(
-                guard, began + timeout_secs + _GUARD_SLACK_SECS, being.settings.step_output_bytes
-            ):
-                log.info("%s | %s", name, line)
-            guard.wait(_GUARD_SLACK_SECS)
-        except subprocess.TimeoutExpired:
-            guard.kill()  # the step has stopped its own guard
-        finally:
-            guard.terminate()
-    result = StepResult(name, guard.returncode, round(time.monotonic() - began, 3))
+    with ForkedGuard(step.path, timeout_secs, _environment(being), being.home.root) as guard:
+        for line in _lines(guard.output(), being.settings.step_output_bytes):
+            log.info("%s | %s", name, line)
+    result = StepResult(name, guard.exit_code, round(time.monotonic() - began, 3))
     note = " (timed out)" if result.exit_code == TIMED_OUT else ""
     level = logging.INFO if result.ok else logging.WARNING
     log.log(level, "%s: exit %d in %.2f s%s", name, result.exit_code, result.duration_secs, note)
     return result
 
 
-def _lines(guard: "subprocess.Popen[bytes]", deadline: float, max_bytes: int) -> Iterator[str]:
-    """The step's output as it comes. What is past the limit is dropped, so that the step never blocks."""
-    assert guard.stdout
-    pipe, pending, room_bytes, dropped_bytes = guard.stdout.fileno(), b"", max_bytes, 0
-    while (left_secs := deadline - time.monotonic()) > 0 and select.select([pipe], [], [], left_secs)[0]:
-        chunk = os.read(pipe, 4096 if room_bytes > 0 else 2**20)
-        if not chunk:
-            break
+def _lines(output: Iterator[bytes], max_bytes: int) -> Iterator[str]:
+    """What is past the limit is read and dropped, so that the step never blocks."""
+    pending, room_bytes, dropped_bytes = b"", max_bytes, 0
+    for chunk in output:
         if room_bytes <= 0:
             dropped_bytes += len(chunk)
             continue

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from singularity.system import run_with_timeout
 _HARMLESS = {"HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER", "XDG_CACHE_HOME"}
 
 
+@cache
 def commands_dir() -> Path:
     """Where this installation keeps `singularity`, `supervisorctl` and the rest."""
     folders = (Path(sysconfig.get_path("scripts", scheme)) for scheme in ("posix_prefix", "posix_user"))

@@ -6,7 +6,7 @@ Runs COMMAND in its own process group and leaves none of its descendants behind:
 SECONDS may be `inf`. A script without a shebang is run by bash.
 """
 
-# This file starts once for every heartbeat step, so it imports next to nothing.
+# This file runs by itself, under any Python, so it imports nothing of ours.
 import ctypes
 import errno
 import os
@@ -28,7 +28,7 @@ def _prctl(option: int, value: int) -> None:
         raise OSError(ctypes.get_errno(), "prctl failed")
 
 
-def _become(command: list[str]) -> None:
+def _become(command: list[str], environment: dict[str, str]) -> None:
     """In the forked child: turn into the command."""
     os.setpgid(0, 0)
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -37,11 +37,11 @@ def _become(command: list[str]) -> None:
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
         try:
-            os.execvp(command[0], command)
+            os.execvpe(command[0], command, environment)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-            os.execvp("bash", ["bash", *command])
+            os.execvpe("bash", ["bash", *command], environment)
     except OSError as error:
         os.write(2, os.fsencode(f"cannot run {command[0]}: {error.strerror}\n"))
         os._exit(127 if error.errno == errno.ENOENT else 126)
@@ -105,15 +105,14 @@ def _sweep(group: int) -> None:
         return
 
 
-def run(secs: float, command: list[str]) -> int:
-    parent = int(os.environ.pop(PARENT_VARIABLE, 0)) or os.getppid()
+def run(secs: float, command: list[str], environment: dict[str, str], parent: int) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     # Only a hint to look at getppid(): the kernel also sends it when the parent's *thread* ends.
     _prctl(_PR_SET_PDEATHSIG, signal.SIGUSR1)
     child = os.fork()
     if child == 0:
-        _become(command)
+        _become(command, environment)
     code, ended = _watch(child, parent, secs)
     if not ended:
         _signal_group(child, signal.SIGTERM)
@@ -130,7 +129,8 @@ def main(arguments: list[str]) -> int:
     if not secs > 0:
         sys.stderr.write("usage: run-with-timeout.py SECONDS COMMAND... (SECONDS above 0)\n")
         return 2
-    return run(secs, arguments[1:])
+    parent = int(os.environ.pop(PARENT_VARIABLE, 0)) or os.getppid()
+    return run(secs, arguments[1:], dict(os.environ), parent)
 
 
 if __name__ == "__main__":

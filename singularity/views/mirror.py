@@ -19,7 +19,7 @@ from singularity.system.files import write_atomically
 from singularity.system.locks import locked
 from singularity.system.threads import repeating
 
-_PAUSE_SECS = 0.5
+_PAUSE_SECS = 0.8
 _BATCH_ENTRIES = 2000
 _REBUILT_ENTRIES = 50_000
 _TAIL_BYTES = 65536
@@ -91,11 +91,11 @@ class Mirror:
 
 
 @contextmanager
-def mirroring(being: Being) -> Iterator[None]:
+def mirroring(being: Being, pause_secs: float = _PAUSE_SECS) -> Iterator[None]:
     """Keep the files current while the block runs, and complete when it ends."""
     mirror = Mirror(being)
     try:
-        with repeating("writing state.json and activity.jsonl", mirror.refresh, _PAUSE_SECS):
+        with repeating("writing state.json and activity.jsonl", mirror.refresh, pause_secs):
             yield
     finally:
         mirror.refresh()

@@ -3,7 +3,6 @@ import logging
 import re
 import shutil
 import subprocess
-import sys
 import time
 
 import pytest
@@ -117,9 +116,8 @@ def test_run_with_timeout_by_hand(arguments, code):
 
 
 def test_no_descendant_survives_a_killed_runner(tmp_path):
-    command = ["sh", "-c", f"{ESCAPING}; wait"]
-    program = f"from singularity.system.children import *; spawn({command}, 300, {{}}).wait()"
-    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path) as runner:
+    add_step(bare_being(tmp_path), "1", f"{ESCAPING}; wait")
+    with subprocess.Popen([commands_dir() / "singularity", "heartbeat", "--once"], cwd=tmp_path) as runner:
         eventually((tmp_path / "started").exists)
         assert len(processes_in(tmp_path)) >= 5
         runner.kill()
