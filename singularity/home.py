@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from singularity.system.errors import UserError
+from singularity.system.files import typed_path
 
 HOME_VARIABLE = "SINGULARITY_HOME"
 STATE_DIR_VARIABLE = "SINGULARITY_STATE_DIR"
@@ -19,8 +20,8 @@ class Home:
 
     @classmethod
     def at(cls, folder: Path, state_dir: str | None = None) -> "Home":
-        root = folder.expanduser().resolve()
-        return cls(root, root / Path(state_dir or ".singularity").expanduser())
+        root = typed_path(folder).resolve()
+        return cls(root, root / typed_path(state_dir or ".singularity"))
 
     @classmethod
     def from_environment(cls, folder: Path | None = None) -> "Home":

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from singularity.home import Home
 from singularity.system.errors import UserError
+from singularity.system.files import typed_path
 from singularity.system.locks import locked
 
 _HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(/(?P<file>.+\.gguf))?")
@@ -18,7 +19,7 @@ def cache_dir() -> Path:
 
 
 def model_file(home: Home, name: str) -> Path:
-    on_disk = home.root / Path(name).expanduser()
+    on_disk = home.root / typed_path(name)
     if on_disk.is_file():
         return on_disk
     hub_name = _HUB_NAME.fullmatch(name)

@@ -1,6 +1,7 @@
 """The publisher: sends what was signed, until a relay confirms it."""
 
 import logging
+from contextlib import ExitStack
 
 from singularity.being import Being
 from singularity.social import health
@@ -11,17 +12,16 @@ from singularity.system.role import Role
 from singularity.system.threads import repeating
 
 _IDLE_SECS = 1.0
-_ALERT_LOOK_SECS = 2.0
+_CHORE_PAUSE_SECS = 2.0
 
 log = logging.getLogger(__name__)
 
 
 def run(role: Role, being: Being) -> None:
-    with (
-        open_pool(being) as pool,
-        repeating("telling alerts", Herald(being, pool).tell_all, _ALERT_LOOK_SECS),
-    ):
+    with open_pool(being) as pool, ExitStack() as chores:
         dispatcher = Dispatcher(being, pool, role.bell.ring)
+        chores.enter_context(repeating("telling alerts", Herald(being, pool).tell_all, _CHORE_PAUSE_SECS))
+        chores.enter_context(repeating("spreading events", dispatcher.spread.advance, _CHORE_PAUSE_SECS))
         with being.store.write() as tx:
             recovered = being.outbox.recover(tx)
             being.outbox.hasten(tx)
@@ -34,6 +34,5 @@ def run(role: Role, being: Being) -> None:
             if working:
                 dispatcher.launch_due()
             dispatcher.land()
-            dispatcher.spread.advance()
             if working or dispatcher.busy:
                 role.bell.wait(_IDLE_SECS)

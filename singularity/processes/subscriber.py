@@ -81,11 +81,11 @@ def run(role: Role, being: Being) -> None:
             if time.monotonic() >= review_at:
                 listeners.review()
                 review_at = time.monotonic() + _REVIEW_SECS
-            if not intake.ingest_batch(afterwards=enricher.start_due) and not _start_retries(being, enricher):
+            if not any([intake.ingest_batch(), _start_enriching(being, enricher)]):
                 role.bell.wait(_REVIEW_SECS)
 
 
-def _start_retries(being: Being, enricher: Enricher) -> bool:
+def _start_enriching(being: Being, enricher: Enricher) -> bool:
     with being.store.read() as tx:
         if not enricher.has_work(tx):
             return False

@@ -17,7 +17,7 @@ from singularity.home import HOME_VARIABLE, STATE_DIR_VARIABLE, Home
 from singularity.settings.all import Settings
 from singularity.system.decimals import parse_amount
 from singularity.system.errors import UserError
-from singularity.system.files import read_operator_file
+from singularity.system.files import read_operator_file, typed_path
 from singularity.system.text import one_line
 
 PREFIX = "SINGULARITY_"
@@ -110,7 +110,7 @@ def _path(typed: object, home: Home) -> Path:
     if not isinstance(typed, str) or _SECRET.fullmatch(typed) or not typed.isprintable():
         raise ValueError("expected the path of a file, not its content")
     try:
-        return home.root / Path(typed).expanduser()
+        return home.root / typed_path(typed)
     except RuntimeError:
         raise ValueError("it starts with ~ and the name of no user: write ~/ or a whole path") from None
 

@@ -10,7 +10,7 @@ from singularity.money import zaps
 from singularity.nostr.events import Event, Kind
 from singularity.nostr.threads import place_of
 from singularity.social import mutes, notes, reception
-from singularity.social.authors import read_author
+from singularity.social.authors import is_outdated, read_author
 from singularity.store.database import Tx
 from singularity.store.queues import Priority
 from singularity.store.schema.messages import ingress, tombstones
@@ -62,15 +62,16 @@ def refuse(being: Being, tx: Tx, event: Event, relay: str, reason: str) -> bool:
 
 
 def needs_enrichment(being: Being, tx: Tx, message: Event) -> bool:
+    if message.kind != Kind.PRIVATE_MESSAGE and place_of(message).parent is None:
+        return False  # nothing in its answer depends on its author, who is looked up after delivery
     return lacks_author(being, tx, message) or lacks_parent(being, tx, message)
 
 
 def lacks_author(being: Being, tx: Tx, message: Event) -> bool:
     if message.pubkey == being.chat_keys.pubkey:
         return False
-    author = read_author(tx, message.pubkey)
-    unreachable = message.kind == Kind.PRIVATE_MESSAGE and not author.private_relays
-    return unreachable or tx.now - author.fetched_at > being.settings.profile_cache_secs
+    unreachable = message.kind == Kind.PRIVATE_MESSAGE and not read_author(tx, message.pubkey).private_relays
+    return unreachable or is_outdated(being, tx, message.pubkey)
 
 
 def lacks_parent(being: Being, tx: Tx, message: Event) -> bool:

@@ -16,6 +16,7 @@ from singularity.store.schema.messages import authors
 from singularity.system.addresses import looks_private
 from singularity.system.text import one_line
 
+AUTHORS_PER_QUERY = 30  # three events each must fit the smallest common page
 MAX_RELAYS = 3  # of an author's own, for one event
 
 _c = authors.c
@@ -38,6 +39,10 @@ class Author:
 def read_author(tx: Tx, pubkey: str) -> Author:
     row = tx.first(_READ, author=pubkey)
     return Author() if row is None else Author(*row)
+
+
+def is_outdated(being: Being, tx: Tx, pubkey: str) -> bool:
+    return tx.now - read_author(tx, pubkey).fetched_at > being.settings.profile_cache_secs
 
 
 def lists_filter(pubkeys: Iterable[str]) -> Filter:

@@ -22,7 +22,6 @@ from singularity.store.queues import IngressItem, Priority
 
 _MAX_JOBS = 16
 _OPERATOR_JOBS = 4  # kept free, whatever strangers send
-_AUTHORS_PER_QUERY = 30  # three events each must fit the smallest common page
 _TRIES_FOR_CONTEXT = 3  # after these, an answer without its context is better than none
 _SECOND_OPINION_SECS = 0.5
 _THREAD_KINDS = [Kind.NOTE, Kind.COMMENT, 11, 20, 30023]  # also forum posts, pictures and articles
@@ -52,7 +51,8 @@ class Enricher:
         jobs: list[Job] = []
         shared: Job = []
         while (
-            len(shared) < _AUTHORS_PER_QUERY and (priority := self._admitted_priority(len(jobs))) is not None
+            len(shared) < authors.AUTHORS_PER_QUERY
+            and (priority := self._admitted_priority(len(jobs))) is not None
         ):
             item = self._being.ingress.claim(tx, priority)
             if item is None:

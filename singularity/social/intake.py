@@ -71,14 +71,14 @@ class Intake:
             self._closed = True
             self._changed.notify_all()
 
-    def ingest_batch(self, afterwards: Chore | None = None) -> bool:
+    def ingest_batch(self) -> bool:
         """False if nothing was waiting."""
         batch = self._take()
         if not batch and not self._refused:
             return False
         steps = [self._screen(entry) if isinstance(entry, Arrival) else entry for entry in batch]
         try:
-            self._commit([*steps, *filter(None, [afterwards])])
+            self._commit(steps)
         except (OperationalError, OSError):
             raise  # the store's trouble: no cursor has moved, so all this is fetched again
         except Exception:

@@ -3,16 +3,14 @@
 It is already on one relay, so this is best effort, bounded, and kept in memory only.
 """
 
-import heapq
-import itertools
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from singularity.being import Being
 from singularity.nostr.events import Event
 from singularity.nostr.pool import Pool
-from singularity.social.authors import read_author
+from singularity.social import authors, health
 from singularity.social.delivery import Flight
 from singularity.social.relays import home_relays
 from singularity.store.queues import OutboxItem
@@ -22,54 +20,71 @@ _MAX_WAITING = 2000
 _MAX_TRIES = 5
 
 
-@dataclass(order=True)
+@dataclass
 class _Copy:
-    due_at: float
-    serial: int
-    event: Event = field(compare=False)
-    recipient: str | None = field(compare=False)
-    relays: list[str] | None = field(compare=False)  # None: the recipient's read relays
-    tries: int = field(compare=False)
+    event: Event
+    recipient: str | None
+    flight: Flight
+    tries: int = 1
+    retry_at: float | None = None
 
 
 class Spread:
+    """`add` is quick, and may be called from another thread than `advance`, which waits on relays."""
+
     def __init__(self, being: Being, pool: Pool) -> None:
         self._being, self._pool = being, pool
-        self._flying: deque[tuple[Flight, str | None, int]] = deque(maxlen=_MAX_WAITING)
-        self._waiting: list[_Copy] = []
-        self._serials = itertools.count()
+        self._copies: deque[_Copy] = deque(maxlen=_MAX_WAITING)
+        self._addressed: deque[tuple[Event, str]] = deque(maxlen=_MAX_WAITING)
 
     def add(self, item: OutboxItem, flight: Flight) -> None:
         if flight.worth_retrying() != []:
-            self._flying.append((flight, item.recipient, 1))
-        if item.route == "public" and item.recipient:
-            # By then the slower relays have told us where the recipient reads.
-            self._later(self._being.settings.lookup_timeout_secs, flight.event, item.recipient, None, 0)
+            self._copies.append(_Copy(flight.event, item.recipient, flight))
+        if item.route == "public" and item.recipient not in (None, self._being.chat_keys.pubkey):
+            self._addressed.append((flight.event, item.recipient or ""))
 
     def advance(self) -> None:
-        settings = self._being.settings
-        while self._flying and (relays := self._flying[0][0].worth_retrying()) is not None:
-            flight, recipient, tries = self._flying.popleft()
-            if relays and tries < _MAX_TRIES:
-                wait_secs = doubling(settings.outbox_backoff_secs, settings.backoff_cap_secs, tries)
-                self._later(wait_secs, flight.event, recipient, relays, tries)
-        while self._waiting and self._waiting[0].due_at <= time.monotonic():
-            self._send(heapq.heappop(self._waiting))
+        for copy in [self._copies.popleft() for _ in range(len(self._copies))]:
+            if self._keep_trying(copy):
+                self._copies.append(copy)
+        # One query a round, however busy we are: relays limit them.
+        count = min(len(self._addressed), authors.AUTHORS_PER_QUERY)
+        if addressed := [self._addressed.popleft() for _ in range(count)]:
+            self._look_up({recipient for _, recipient in addressed})
+            for event, recipient in addressed:
+                self._send_to_read_relays(event, recipient)
 
-    def _later(
-        self, secs: float, event: Event, recipient: str | None, relays: list[str] | None, tries: int
-    ) -> None:
-        if len(self._waiting) < _MAX_WAITING:
-            copy = _Copy(time.monotonic() + secs, next(self._serials), event, recipient, relays, tries)
-            heapq.heappush(self._waiting, copy)
-
-    def _send(self, copy: _Copy) -> None:
-        being, relays = self._being, copy.relays
+    def _keep_trying(self, copy: _Copy) -> bool:
+        settings, relays = self._being.settings, copy.flight.worth_retrying()
         if relays is None:
-            with being.store.read() as tx:
-                listed = read_author(tx, copy.recipient or "").read_relays
-            relays = [url for url in listed if url not in (*home_relays(being), being.settings.buzz_relay)]
-        if relays:
-            trusted = copy.recipient in being.trusted_pubkeys
-            flight = Flight(being, self._pool, copy.event, relays, lambda: None, vouched_for=trusted)
-            self._flying.append((flight, copy.recipient, copy.tries + 1))
+            return True
+        if not relays or copy.tries >= _MAX_TRIES:
+            return False
+        if copy.retry_at is None:
+            wait_secs = doubling(settings.outbox_backoff_secs, settings.backoff_cap_secs, copy.tries)
+            copy.retry_at = time.monotonic() + wait_secs
+        elif time.monotonic() >= copy.retry_at:
+            copy.flight = self._launch(copy.event, copy.recipient, relays)
+            copy.tries, copy.retry_at = copy.tries + 1, None
+        return True
+
+    def _look_up(self, recipients: set[str]) -> None:
+        being = self._being
+        with being.store.read() as tx:
+            unknown = {pubkey for pubkey in recipients if authors.is_outdated(being, tx, pubkey)}
+        if unknown:
+            wanted = authors.lists_filter(unknown)
+            found = self._pool.find(home_relays(being), wanted, being.settings.lookup_timeout_secs)
+            with being.store.write() as tx:
+                for pubkey in unknown if found.answered else ():
+                    authors.learn(being, tx, pubkey, found.events)
+
+    def _send_to_read_relays(self, event: Event, recipient: str) -> None:
+        with self._being.store.read() as tx:
+            listed = authors.read_author(tx, recipient).read_relays
+        if relays := [url for url in listed if url not in health.all_relays(self._being)]:
+            self._copies.append(_Copy(event, recipient, self._launch(event, recipient, relays)))
+
+    def _launch(self, event: Event, recipient: str | None, relays: list[str]) -> Flight:
+        trusted = recipient in self._being.trusted_pubkeys
+        return Flight(self._being, self._pool, event, relays, lambda: None, vouched_for=trusted)

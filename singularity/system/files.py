@@ -35,3 +35,11 @@ def read_operator_file(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text: save it again as UTF-8") from None
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def typed_path(typed: str | Path) -> Path:
+    """A path as the operator wrote it, with `~` expanded."""
+    try:
+        return Path(typed).expanduser()
+    except RuntimeError:
+        raise UserError(f"{typed}: there is no such user; for your own home folder, write ~/") from None

@@ -28,7 +28,7 @@ UNLIMITED = {
 _PEER = "import asyncio; from agentstr import AgentstrAgent; asyncio.run(AgentstrAgent().start())"
 
 _FLOOR = """
-import json, os, time
+import json, os, socket, time
 import requests, websocket
 from singularity.nostr.events import sign
 from singularity.nostr.frames import parse_frame
@@ -39,6 +39,7 @@ relay = websocket.create_connection(os.environ["NOSTR_RELAYS"], skip_utf8_valida
 relay.send(json.dumps(["REQ", "s", {"kinds": [1], "#p": [keys.pubkey]}]))
 while True:
     verb, elements = parse_frame(relay.recv_data()[1])
+    relay.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
     if verb == "EVENT" and (event := elements[1]).is_authentic():
         request = {"messages": [{"role": "user", "content": event.content}]}
         answer = http.post(os.environ["LLM_BASE_URL"] + "/chat/completions", json=request).json()

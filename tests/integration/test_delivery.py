@@ -11,7 +11,7 @@ from singularity.processes.worker import Worker
 from singularity.social import profile
 from singularity.social.authors import learn, read_author
 from singularity.social.relays import open_pool
-from singularity.store.schema.messages import inbox, outbox, receipts
+from singularity.store.schema.messages import authors, inbox, outbox, receipts
 from tests.support.beings import Clock, drain, make_being, mention, outgoing, rows
 from tests.support.buzz import FakeBuzz
 from tests.support.client import Client
@@ -139,7 +139,7 @@ def test_a_reply_goes_to_its_authors_read_relays_but_to_no_private_address_of_a_
     being, to_operator = with_reply(
         tmp_path, model, author=operator, relays=[relay.url], trusted_pubkeys=[operator.pubkey]
     )
-    with being.store.write() as tx:
+    with being.store.write() as tx, Client(relay.url) as client:
         for author in (operator, ALICE):
             listing = sign(
                 author,
@@ -148,11 +148,12 @@ def test_a_reply_goes_to_its_authors_read_relays_but_to_no_private_address_of_a_
                 [["r", scripted.url, "read"], ["r", "ws://127.0.0.1:1", "write"]],
                 1,
             )
-            learn(being, tx, author.pubkey, [listing])
+            learn(being, tx, author.pubkey, [client.publish(listing)])
         assert [read_author(tx, author.pubkey).read_relays for author in (operator, ALICE)] == [
             [scripted.url],
             [],
         ]
+        tx.run(authors.delete())  # the publisher must look them up by itself
     with open_pool(being) as pool:  # nor to a name that merely resolves to one
         disguised = pool.get(scripted.url.replace("127.0.0.1", "127.1"))
         assert "private address" in str(eventually(lambda: disguised.closed))

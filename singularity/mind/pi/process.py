@@ -17,6 +17,7 @@ from singularity.mind.pi.bridge import Bridge
 from singularity.mind.turns import json_objects
 from singularity.system.children import scrubbed_environment, spawn
 from singularity.system.errors import UserError
+from singularity.system.files import typed_path
 from singularity.system.run_with_timeout import TIMED_OUT
 from singularity.system.text import one_line
 
@@ -138,7 +139,7 @@ def _last_words(output: IO[bytes], exit_code: int, rounds: Rounds) -> str:
 
 def _program(being: Being) -> str:
     typed = being.settings.pi_command
-    return str(being.home.root / Path(typed).expanduser()) if "/" in typed else typed
+    return str(being.home.root / typed_path(typed)) if "/" in typed else typed
 
 
 def _environment(folder: Path) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
@@ -19,6 +18,7 @@ from singularity.operations.doctor.findings import RESTART, Check, Finding
 from singularity.store import incidents
 from singularity.system.decimals import plain
 from singularity.system.errors import UserError
+from singularity.system.files import typed_path
 from singularity.views.display import span
 
 MODEL = Check("model")
@@ -131,7 +131,7 @@ def _names(listing: Reply) -> list[str] | None:
 def _check_embedded(being: Being) -> Finding:
     name = being.settings.model_for("normal")
     on_disk = name.startswith(("/", ".", "~")) or (name.endswith(".gguf") and name.count("/") < 2)
-    if on_disk and not (being.home.root / Path(name).expanduser()).is_file():
+    if on_disk and not (being.home.root / typed_path(name)).is_file():
         return MODEL.failed(
             f"local_model: there is no file {name}", "name a GGUF file, or owner/repo on the hub"
         )
