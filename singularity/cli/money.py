@@ -31,7 +31,7 @@ def runway(
     as_json: AsJson = False,
 ) -> None:
     """The figures behind the mode."""
-    from singularity.money import runway as loop
+    from singularity.money.runway import loop
     from singularity.views import runway as view
 
     credit_usd, spend_usd = _amount("--credit", credit), _amount("--spend", spend)
@@ -74,7 +74,7 @@ def ledger(
 def audit(as_json: AsJson = False) -> None:
     """Recompute the books and check the promises. Exits 1 on a mismatch."""
     from singularity.being import open_being
-    from singularity.views import audit as view
+    from singularity.views.audit import report as view
 
     with open_being() as being:  # not a session, which would copy damaged books into `state.json`
         report = view.audit(being)

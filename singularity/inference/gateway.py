@@ -15,7 +15,7 @@ from singularity.clients.errors import ServiceError, Unreachable
 from singularity.inference import calls, gate
 from singularity.inference.calls import Charge
 from singularity.inference.gate import Held
-from singularity.inference.payer import Unfunded
+from singularity.inference.paying.payer import Unfunded
 from singularity.inference.provider import Provider
 from singularity.inference.secrets import Secrets
 from singularity.store import alerts, incidents

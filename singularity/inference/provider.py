@@ -9,7 +9,7 @@ from singularity.being import Being
 from singularity.clients.chat import Answer, ModelApi, Usage
 from singularity.clients.errors import ServiceError, Unreachable
 from singularity.inference.embedded import read_endpoint
-from singularity.inference.payer import Payer, find_payer
+from singularity.inference.paying.payer import Payer, find_payer
 from singularity.money.policy import MODES
 from singularity.money.prices import Rates, catalogue_rates, configured_rates, listed_rates
 from singularity.store import incidents

@@ -16,7 +16,7 @@ def run(being: Being) -> Rest:
     if settings.wallet == "none":
         return UNTIL_RECONFIGURED
 
-    from singularity.inference.consolidation import consolidate
+    from singularity.inference.paying.consolidation import consolidate
 
     try:
         consolidate(being)

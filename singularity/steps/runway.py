@@ -4,9 +4,11 @@ import logging
 
 from singularity.being import Being
 from singularity.clients.errors import ServiceError
-from singularity.money import answer_price, credits, runway, runway_assets, sats
+from singularity.money import answer_price, credits, sats
 from singularity.money.prices import configured_rates
-from singularity.money.runway_files import Snapshot
+from singularity.money.runway import assets
+from singularity.money.runway import loop as runway
+from singularity.money.runway.files import Snapshot
 from singularity.steps import runway_account
 from singularity.steps.rest import Rest
 from singularity.system.errors import UserError
@@ -20,7 +22,7 @@ def run(being: Being) -> Rest:
     try:
         if being.settings.wallet != "none":
             sats.refresh_price(being)
-            runway_assets.refresh(being)
+            assets.refresh(being)
         runway_account.catch_up(being)
     finally:  # a source that keeps failing must not keep the being from slowing down
         snapshot = runway.refresh(being)

@@ -3,7 +3,7 @@
 import logging
 
 from singularity.being import Being
-from singularity.inference import usage
+from singularity.inference.paying import usage
 from singularity.money import zaps
 from singularity.steps.rest import UNTIL_RECONFIGURED, Rest
 

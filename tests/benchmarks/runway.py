@@ -8,11 +8,11 @@ import time
 from decimal import Decimal
 from pathlib import Path
 
-from singularity.money import runway
 from singularity.money.policy import policy_for
+from singularity.money.runway import loop as runway
 from singularity.social import allowance
 from singularity.views import ledger
-from singularity.views.audit import audit
+from singularity.views.audit.report import audit
 from tests.support.beings import make_being
 from tests.support.bulk import fill_ledger
 from tests.support.economy import ask, spend

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from singularity.inference.consolidation import consolidate
+from singularity.inference.paying.consolidation import consolidate
 from singularity.money.income import claim
 from singularity.nostr.keys import Keys
 from tests.support.income import (

@@ -6,7 +6,7 @@ from decimal import Decimal
 from singularity.nostr.keys import Keys
 from singularity.store.schema.core import calls
 from singularity.store.schema.messages import inbox
-from singularity.views.audit import audit
+from singularity.views.audit.report import audit
 from singularity.views.status import read_status
 from tests.support.client import Client
 from tests.support.model import echo

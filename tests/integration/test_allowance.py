@@ -7,8 +7,9 @@ from decimal import Decimal
 import pytest
 
 from singularity.inference import calls
-from singularity.money import answer_price, credits, life, runway
+from singularity.money import answer_price, credits, life
 from singularity.money.policy import policy_for
+from singularity.money.runway import loop as runway
 from singularity.nostr.events import Event
 from singularity.nostr.keys import Keys, npub
 from singularity.processes.worker import Worker
@@ -18,7 +19,7 @@ from singularity.store.queues import Priority
 from singularity.store.schema.core import ledger
 from singularity.store.schema.messages import inbox, outbox
 from singularity.store.schema.runway import price_notices, stranger_thoughts
-from singularity.views.audit import audit
+from singularity.views.audit.report import audit
 from tests.support.beings import Clock, drain, journal_of, make_being, mention, rows
 from tests.support.economy import DAY, HOUR, OFFLINE_WALLET, ask, set_btc_usd, spend, zap
 from tests.support.model import Raw, echo, last_message

@@ -13,7 +13,7 @@ from singularity.inference import calls
 from singularity.money.sats import Pocket, Reason
 from singularity.nostr.keys import Keys
 from singularity.processes.worker import Worker
-from singularity.views.audit import audit
+from singularity.views.audit.report import audit
 from tests.support.beings import drain, make_being, mention, reopen
 from tests.support.bulk import fill_ledger
 from tests.support.economy import OFFLINE_WALLET, credit, move, set_btc_usd, spend, zap

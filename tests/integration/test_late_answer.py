@@ -2,8 +2,8 @@
 
 import pytest
 
-from singularity.inference.consolidation import consolidate
 from singularity.inference.gateway import CallFailed, Gateway
+from singularity.inference.paying.consolidation import consolidate
 from tests.support.beings import Clock
 from tests.support.income import alerts_of, ask, assert_adds_up, paying_being
 from tests.support.json_service import LOSE_REPLY

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import pytest
 
-from singularity.money import runway
+from singularity.money.runway import loop as runway
 from singularity.system.children import commands_dir
 from singularity.system.errors import UserError
 from singularity.views import ledger

@@ -9,9 +9,9 @@ from decimal import Decimal
 import pytest
 
 from singularity.clients.errors import ServiceError
-from singularity.inference.consolidation import consolidate
 from singularity.inference.gate import Held
 from singularity.inference.gateway import CallFailed, Gateway
+from singularity.inference.paying.consolidation import consolidate
 from singularity.inference.secrets import Secrets
 from singularity.money import btc_price, life, provider_credit
 from singularity.steps import consolidate as consolidate_step

@@ -7,10 +7,10 @@ from decimal import Decimal
 import pytest
 
 from singularity.clients.errors import ServiceError
-from singularity.inference.consolidation import consolidate
 from singularity.inference.gate import Held
 from singularity.inference.gateway import CallFailed
-from singularity.inference.usage import import_usage
+from singularity.inference.paying.consolidation import consolidate
+from singularity.inference.paying.usage import import_usage
 from singularity.money import provider_credit
 from singularity.store.schema.core import calls
 from tests.support.beings import life_of, rows

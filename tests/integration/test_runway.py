@@ -7,8 +7,11 @@ from decimal import Decimal
 import pytest
 
 from singularity.clients.errors import ServiceError
-from singularity.money import answer_price, life, runway, runway_assets, runway_files
+from singularity.money import answer_price, life
 from singularity.money.policy import PolicyReader
+from singularity.money.runway import assets as runway_assets
+from singularity.money.runway import files as runway_files
+from singularity.money.runway import loop as runway
 from singularity.money.sats import Pocket, Reason
 from singularity.steps import runway as runway_step
 from singularity.store.schema.core import alerts

@@ -6,12 +6,12 @@ from decimal import Decimal
 
 import pytest
 
-from singularity.money import runway
 from singularity.money.policy import MODES
-from singularity.money.runway_rules import fitting_mode
+from singularity.money.runway import loop as runway
+from singularity.money.runway.rules import fitting_mode
 from singularity.store.schema.core import alerts
 from singularity.store.schema.runway import modes, runway_history
-from singularity.views.audit import audit
+from singularity.views.audit.report import audit
 from tests.support.beings import Clock, life_of, make_being, rows
 from tests.support.economy import DAY, HOUR, ask, credit, spend
 

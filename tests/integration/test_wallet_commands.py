@@ -14,7 +14,7 @@ from singularity.money.sats import refresh_price
 from singularity.nostr.keys import npub
 from singularity.system.addresses import free_port
 from singularity.system.errors import UserError
-from singularity.views.audit import audit
+from singularity.views.audit.report import audit
 from tests.support.beings import journal_of, life_of, make_home, reopen
 from tests.support.lnurl import FakeLnurl
 from tests.support.price_feed import FakePriceFeed

@@ -4,8 +4,9 @@ import itertools
 from decimal import Decimal
 
 from singularity.inference import calls
-from singularity.money import btc_price, credits, life, runway, sats
+from singularity.money import btc_price, credits, life, sats
 from singularity.money.policy import PolicyReader
+from singularity.money.runway import loop as runway
 from singularity.money.sats import Movement, Pocket, Reason
 from singularity.social import allowance
 from singularity.store.queues import PUBLIC_SCOPE

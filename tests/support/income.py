@@ -6,7 +6,7 @@ from singularity.social.admission import admit
 from singularity.store.schema import core
 from singularity.store.schema.messages import ingress
 from singularity.system.addresses import free_port
-from singularity.views.audit import audit
+from singularity.views.audit.report import audit
 from tests.support.beings import rows
 from tests.support.wallets import assert_sound, in_sats, wallet_being
 

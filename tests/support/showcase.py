@@ -15,7 +15,8 @@ from decimal import Decimal
 from pathlib import Path
 
 from singularity.mind import posting
-from singularity.money import life, runway
+from singularity.money import life
+from singularity.money.runway import loop as runway
 from singularity.nostr.events import Kind, sign
 from singularity.nostr.keys import Keys
 from singularity.settings.load import settings_digest

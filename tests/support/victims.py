@@ -2,9 +2,9 @@
 them the imports that the product puts off until they are needed."""
 
 import singularity.clients.npubcash
-import singularity.inference.node_payer
+import singularity.inference.paying.node_payer
 import singularity.money.listing  # noqa: F401
-from singularity.inference.consolidation import consolidate
+from singularity.inference.paying.consolidation import consolidate
 from singularity.money.income import claim
 from tests.support.income import ask
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from singularity.money.policy import MODES
-from singularity.money.runway_files import shown_days
-from singularity.money.runway_forecast import forecast
-from singularity.money.runway_rules import Inputs, Standing, advance, daily_spend_usd, fitting_mode, measure
+from singularity.money.runway.files import shown_days
+from singularity.money.runway.forecast import forecast
+from singularity.money.runway.rules import Inputs, Standing, advance, daily_spend_usd, fitting_mode, measure
 from singularity.settings.all import Settings
 from singularity.system.errors import UserError
 

@@ -10,17 +10,17 @@ from sqlalchemy.exc import DatabaseError
 from singularity.being import Being
 from singularity.store.database import Tx
 from singularity.system.text import one_line
-from singularity.views import audit_books, audit_messages, audit_sats
+from singularity.views.audit import books, messages, sats
 
 SHOWN_MISMATCHES = 10  # of each check; the rest are counted
 
 _CHECKS: dict[str, tuple[str, Callable[[Being, Tx], Iterator[str]]]] = {
-    "ledger": ("the budget and every running total follow from the entries", audit_books.ledger_mismatches),
-    "calls": ("no call began without money, and each is booked at its cost", audit_books.call_mismatches),
-    "ingress": ("every event has its inbox item or its reason", audit_messages.ingress_mismatches),
-    "answers": ("every message is answered once, or says why not", audit_messages.answer_mismatches),
-    "sats": ("the pockets add up, and only income was booked as income", audit_sats.sat_mismatches),
-    "credits": ("authors' credit is what they paid, less what they used", audit_sats.credit_mismatches),
+    "ledger": ("the budget and every running total follow from the entries", books.ledger_mismatches),
+    "calls": ("no call began without money, and each is booked at its cost", books.call_mismatches),
+    "ingress": ("every event has its inbox item or its reason", messages.ingress_mismatches),
+    "answers": ("every message is answered once, or says why not", messages.answer_mismatches),
+    "sats": ("the pockets add up, and only income was booked as income", sats.sat_mismatches),
+    "credits": ("authors' credit is what they paid, less what they used", sats.credit_mismatches),
 }
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from singularity.home import Home
 from singularity.money.policy import Policy
-from singularity.money.runway_rules import Inputs, Runway, Standing
+from singularity.money.runway.rules import Inputs, Runway, Standing
 from singularity.system.decimals import plain
 from singularity.system.files import write_atomically
 

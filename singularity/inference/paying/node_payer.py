@@ -9,11 +9,11 @@ from singularity.being import Being
 from singularity.cashu.notes import CashuError, normal_mint_url
 from singularity.clients.errors import BadAnswer
 from singularity.clients.routstr import KeyBalance, SatPrices
-from singularity.inference import sat_costs
 from singularity.inference.calls import Charge
-from singularity.inference.node_account import NodeAccount, fee_allowance_msat
-from singularity.inference.payer import Payer, Unfunded
-from singularity.inference.transfers import ASKING, Transfers, at_the_key
+from singularity.inference.paying import sat_costs
+from singularity.inference.paying.node_account import NodeAccount, fee_allowance_msat
+from singularity.inference.paying.payer import Payer, Unfunded
+from singularity.inference.paying.transfers import ASKING, Transfers, at_the_key
 from singularity.money import sats
 from singularity.money.wallet.interface import CannotAfford, WalletError
 from singularity.money.wallet.opening import open_wallet

@@ -7,7 +7,7 @@ from sqlalchemy import exists, func, select
 from singularity.being import Being
 from singularity.store.database import Tx
 from singularity.store.schema.messages import inbox, ingress, outbox, receipts
-from singularity.views.audit_books import scan
+from singularity.views.audit.books import scan
 
 _UNDER_WAY = ("new", "processing")
 _UNANSWERED = ("skipped", "dead_letter", "awaiting_payment")

@@ -6,12 +6,13 @@ import msgspec
 from sqlalchemy import bindparam, insert
 
 from singularity.being import Being
-from singularity.money import btc_price, runway_assets
+from singularity.money import btc_price
 from singularity.money.ledger import flow_since
 from singularity.money.life import read_life
 from singularity.money.policy import LAST_POLICY_FACT, policy_in_force
-from singularity.money.runway_files import Snapshot, are_current, shown_days, write_policy_files
-from singularity.money.runway_rules import (
+from singularity.money.runway import assets
+from singularity.money.runway.files import Snapshot, are_current, shown_days, write_policy_files
+from singularity.money.runway.rules import (
     DAY_SECS,
     Inputs,
     advance,
@@ -80,15 +81,15 @@ def compute(being: Being, tx: Tx, last: Snapshot | None) -> Snapshot:
 
 
 def _with_assets(being: Being, tx: Tx, inputs: Inputs) -> Inputs:
-    asked, stale = runway_assets.kept_by_others(being, tx), []
+    asked, stale = assets.kept_by_others(being, tx), []
 
     def held_msat(pocket: Pocket) -> int | None:
         if pocket not in asked:
-            return max(0, runway_assets.book_msat(tx, pocket))
-        reading = runway_assets.last_reading(tx, pocket)
+            return max(0, assets.book_msat(tx, pocket))
+        reading = assets.last_reading(tx, pocket)
         if reading.stale:
             stale.append(pocket.value)
-        return runway_assets.held_msat(tx, pocket, reading)
+        return assets.held_msat(tx, pocket, reading)
 
     wallet_msat, provider_msat = held_msat(Pocket.WALLET), held_msat(Pocket.PROVIDER)
     spot = btc_price.last_price(tx)

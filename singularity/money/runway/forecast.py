@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from singularity.money.btc_price import MSAT_PER_BTC
-from singularity.money.runway_rules import (
+from singularity.money.runway.rules import (
     DAY_SECS,
     Inputs,
     Standing,

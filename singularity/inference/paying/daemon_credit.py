@@ -9,9 +9,9 @@ from sqlalchemy import select
 from singularity.being import Being
 from singularity.clients.errors import ServiceError
 from singularity.clients.routstrd import Routstrd
-from singularity.inference import sat_costs, usage
 from singularity.inference.calls import Charge
-from singularity.inference.payer import Payer, Unfunded
+from singularity.inference.paying import sat_costs, usage
+from singularity.inference.paying.payer import Payer, Unfunded
 from singularity.money import sats
 from singularity.money.sats import Holdings, Movement, Pocket, Reason
 from singularity.money.wallet.interface import Wallet

@@ -6,11 +6,12 @@ from typing import Any
 
 from singularity.being import Being
 from singularity.clients.errors import ServiceError
-from singularity.inference import calls, sat_costs
-from singularity.inference.daemon_credit import DaemonCredit, square_wallet
+from singularity.inference import calls
 from singularity.inference.gateway import INFERENCE_LEASE
-from singularity.inference.node_account import NodeAccount
-from singularity.inference.transfers import Transfers, open_transfers
+from singularity.inference.paying import sat_costs
+from singularity.inference.paying.daemon_credit import DaemonCredit, square_wallet
+from singularity.inference.paying.node_account import NodeAccount
+from singularity.inference.paying.transfers import Transfers, open_transfers
 from singularity.money import provider_credit, sats
 from singularity.money.wallet.interface import Wallet
 from singularity.money.wallet.opening import open_wallet

@@ -19,7 +19,7 @@ from singularity.clients.errors import BadAnswer, ServiceError
 from singularity.clients.mint import Mint
 from singularity.clients.refusals import Refused
 from singularity.clients.routstr import KeyBalance, key_of
-from singularity.inference.node_account import NodeAccount, fee_allowance_msat
+from singularity.inference.paying.node_account import NodeAccount, fee_allowance_msat
 from singularity.money import provider_credit
 from singularity.money.wallet.interface import Failure, Purpose, Wallet, WalletError
 from singularity.store import alerts

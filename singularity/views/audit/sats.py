@@ -16,7 +16,7 @@ from singularity.store.schema.income import quotes
 from singularity.store.schema.runway import author_credits, credit_grants
 from singularity.store.schema.wallet import sat_movements, sat_values
 from singularity.system.decimals import minus, plain
-from singularity.views.audit_books import scan
+from singularity.views.audit.books import scan
 
 _PREFIX = "sats:"
 

@@ -18,8 +18,9 @@ from sqlalchemy import bindparam, select
 
 from singularity.being import Being
 from singularity.clients.errors import BadAnswer
-from singularity.inference import calls, sat_costs
+from singularity.inference import calls
 from singularity.inference.calls import Charge
+from singularity.inference.paying import sat_costs
 from singularity.money import provider_credit, sats
 from singularity.settings.all import Settings
 from singularity.store import facts

@@ -33,11 +33,11 @@ class Payer:
 def find_payer(being: Being) -> Payer:
     """Raises ServiceError if only the provider could tell, and is down."""
     if provider_credit.routstrd_pays(being.settings):
-        from singularity.inference.daemon_credit import DaemonPayer
+        from singularity.inference.paying.daemon_credit import DaemonPayer
 
         return DaemonPayer(being)
     if url := provider_credit.find_node(being):
-        from singularity.inference.node_payer import NodePayer
+        from singularity.inference.paying.node_payer import NodePayer
 
         return NodePayer(being, url)
     return Payer()

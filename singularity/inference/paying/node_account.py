@@ -10,8 +10,9 @@ from sqlalchemy import bindparam, update
 
 from singularity.being import Being
 from singularity.clients.routstr import KeyBalance, RoutstrNode
-from singularity.inference import calls, sat_costs
+from singularity.inference import calls
 from singularity.inference.calls import Charge
+from singularity.inference.paying import sat_costs
 from singularity.money import provider_credit, sats
 from singularity.money.sats import Movement, Pocket, Reason
 from singularity.store import alerts, facts

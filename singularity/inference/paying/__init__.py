@@ -1,0 +1,1 @@
+"""Paying for inference from the wallet: a Routstr node, or routstrd."""

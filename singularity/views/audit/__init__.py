@@ -1,0 +1,1 @@
+"""The audit: the promises, checked against the records."""
