@@ -11,6 +11,7 @@ from singularity.social.notes import NOTICE_TAG, keep
 from singularity.store.pruning import prune
 from singularity.store.schema.messages import inbox, ingress, notes, tombstones
 from tests.support.beings import Clock, drain, life_of, make_being, mention, outgoing, rows
+from tests.support.nowhere import DEAD_RELAY
 
 ALICE, BOB = Keys.generate(), Keys.generate()
 DAY = 86400
@@ -27,7 +28,7 @@ def being(tmp_path, model, clock):
     return make_being(tmp_path, clock, **model.settings, **limits)
 
 
-def arrive(being, event, relay="ws://127.0.0.1:1"):
+def arrive(being, event, relay=DEAD_RELAY):
     with being.store.write() as tx:
         return admit(being, tx, event, relay, enrich=False)
 

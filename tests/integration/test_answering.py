@@ -29,6 +29,7 @@ from tests.support.beings import (
     rows,
 )
 from tests.support.model import Raw, completion, last_message, reply
+from tests.support.nowhere import DEAD_RELAY
 from tests.support.thinking import call, calling, cycle, in_turn, offered, prompt_bytes, results, work
 
 
@@ -37,7 +38,7 @@ def whisper(being, text):
     keys, now = being.chat_keys, being.store.clock()
     rumor = unsigned(keys.pubkey, Kind.PRIVATE_MESSAGE, text, [["p", being.pubkey]], now)
     with being.store.write() as tx:
-        admit(being, tx, wrap(keys, rumor, being.pubkey, now), "ws://127.0.0.1:1", rumor, enrich=False)
+        admit(being, tx, wrap(keys, rumor, being.pubkey, now), DEAD_RELAY, rumor, enrich=False)
 
 
 def only_item(being):

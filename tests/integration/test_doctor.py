@@ -12,12 +12,12 @@ from singularity.operations.doctor.examination import examine
 from singularity.social import health
 from singularity.store import incidents, journal
 from singularity.store.heartbeats import Cycle, StepResult, record_cycle
-from singularity.system.addresses import free_port
 from singularity.system.errors import UserError
 from singularity.system.pulse import Pulse
 from tests.support.beings import Clock, make_being, make_home, mention, reopen, write_settings
 from tests.support.json_service import JsonService
 from tests.support.model import PRICES
+from tests.support.nowhere import DEAD_HOST, DEAD_RELAY, DEAD_URL
 from tests.support.npubcash import FakeNpubCash
 from tests.support.price_feed import FakePriceFeed
 from tests.support.routstr import FakeRoutstr
@@ -90,7 +90,7 @@ def test_settings_that_do_not_load_fail_and_the_files_are_checked_all_the_same(t
 
 def test_a_wrong_model_url(tmp_path, provider):
     for url, cause in (
-        (f"http://127.0.0.1:{free_port()}/v1", "cannot connect to 127.0.0.1"),
+        (f"http://{DEAD_HOST}/v1", "cannot connect to 127.0.0.1"),
         (provider.url, f"no OpenAI-compatible API is at {provider.url} (HTTP 404)"),
     ):
         failure = the_failure(make_home(tmp_path, **provider.settings | {"model_url": url}))
@@ -121,13 +121,13 @@ def test_a_misspelt_model_and_a_provider_that_fails_real_calls(tmp_path, provide
 
 
 def test_a_dead_relay_among_living_ones(tmp_path, relay):
-    dead = f"ws://127.0.0.1:{free_port()}"
+    dead = DEAD_RELAY
     failure = the_failure(make_home(tmp_path, relays=[relay.url, dead]))
     assert f"{dead}: cannot connect" in failure and "replace it in relays" in failure
 
 
 def test_no_secret_is_printed(tmp_path):
-    being = make_being(tmp_path, relays=[f"ws://127.0.0.1:{free_port()}?token=0penSesame"])
+    being = make_being(tmp_path, relays=[f"ws://{DEAD_HOST}?token=0penSesame"])
     with seeming_alive(being, worker=Pulse(os.getpid(), trouble=f"bad key {being.keys.secret.hex()}")):
         said = str(examine(being.home))
     assert "bad key [secret]" in said and "?[secret]" in said and "0penSesame" not in said
@@ -210,7 +210,7 @@ def test_an_unfunded_wallet_fails_only_if_it_must_pay(tmp_path, mint, income):
 
 
 def test_a_dead_mint_and_a_mistyped_seed(tmp_path, income):
-    home = make_home(tmp_path, wallet="builtin", mint_url=f"http://127.0.0.1:{free_port()}", **income)
+    home = make_home(tmp_path, wallet="builtin", mint_url=DEAD_URL, **income)
     home.seed_file.touch(0o600)
     home.seed_file.write_text("not twelve words")
     seed, mint = troubles(home)

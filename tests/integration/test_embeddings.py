@@ -22,6 +22,7 @@ from singularity.system.errors import UserError
 from singularity.system.files import write_atomically
 from tests.support.beings import life_of, make_being, mention, reopen, rows, write_settings
 from tests.support.embeddings import FakeEmbeddings, endpoint_settings, real_embeddings
+from tests.support.nowhere import DEAD_URL
 from tests.support.wiki import ALICE, found, put
 
 PER_TEXT_USD = Decimal("0.00001")
@@ -169,7 +170,7 @@ def test_the_endpoint_gets_its_key_and_no_secret(tmp_path, endpoint):
 
 def test_an_endpoint_without_a_model_or_a_price_is_refused(tmp_path):
     for key in ("embeddings_url", "embeddings_model", "embeddings_price_usd_per_million"):
-        settings = endpoint_settings("http://127.0.0.1:1/v1")
+        settings = endpoint_settings(DEAD_URL)
         del settings[key]
         with pytest.raises(UserError, match=key):
             make_being(tmp_path, **settings)

@@ -21,6 +21,7 @@ from tests.support.cocod import FakeCocod
 from tests.support.invoices import make_invoice
 from tests.support.json_service import LOSE_REPLY
 from tests.support.lnurl import FakeLnurl
+from tests.support.nowhere import DEAD_RELAY
 from tests.support.npubcash import FakeNpubCash
 from tests.support.wallets import assert_sound, in_sats, intercept, lose_reply, wallet_being
 
@@ -118,7 +119,7 @@ def npubcash(mint):
 
 
 def test_the_mcp_server(mint, alice, npubcash, tmp_path):
-    relays = ["ws://127.0.0.1:1"]
+    relays = [DEAD_RELAY]
     being, wallet = wallet_being(
         tmp_path, mint, payment_recipients=[alice.address], relays=relays, **npubcash.settings
     )

@@ -21,12 +21,12 @@ from singularity.steps.rest import EVERY_CYCLE, UNTIL_RECONFIGURED, Rest
 from singularity.store import facts
 from singularity.store.schema.income import quotes
 from singularity.store.schema.messages import inbox, ingress
-from singularity.system.addresses import free_port
 from tests.support.beings import Clock, journal_of, life_of, make_being, mention, rows
 from tests.support.cocod import FakeCocod
 from tests.support.income import alerts_of, assert_audited, credit_sats, fate, hear
 from tests.support.invoices import make_invoice
 from tests.support.json_service import LOSE_REPLY
+from tests.support.nowhere import DEAD_URL
 from tests.support.npubcash import QUOTES, FakeNpubCash, Payment, zap_receipt, zap_request
 from tests.support.price_feed import FakePriceFeed
 from tests.support.routstrd import FakeRoutstrd
@@ -130,7 +130,7 @@ def test_only_the_mints_word_on_amount_and_state_counts(make, server, mint):
 
 
 def test_a_dead_mint_holds_up_no_other_and_is_never_given_up(being, server):
-    dead = {"mintUrl": f"http://127.0.0.1:{free_port()}"}
+    dead = {"mintUrl": DEAD_URL}
     good = server.pay(being.pubkey, 3)
     server.payments += [Payment(being.pubkey, good.entry | dead | {"quoteId": f"q{n}"}) for n in range(3)]
     assert claim(being) == Claimed(1, 3, 3)

@@ -22,6 +22,7 @@ from tests.support.beings import Clock, journal_of, make_being, reopen, rows, wr
 from tests.support.income import alerts_of, ask, assert_adds_up, holdings, paying_being
 from tests.support.json_service import LOSE_REPLY, LOSE_REQUEST
 from tests.support.model import completion
+from tests.support.nowhere import DEAD_URL
 from tests.support.routstr import CHAT, CREATE, INFO, REFUND, TOP_UP, FakeRoutstr
 from tests.support.wallets import fund, in_sats
 
@@ -106,7 +107,7 @@ def test_nothing_is_sent_while_the_gate_would_refuse(make, node, settings):
 
 def test_only_ecash_of_a_listed_mint_is_sent(make, node):
     being, wallet = make()
-    node.mints = ["http://127.0.0.1:1", "nonsense"]
+    node.mints = [DEAD_URL, "nonsense"]
     held(being, "any mint that the recipient accepts")
     assert wallet.balance().sats == 1023
 

@@ -28,10 +28,11 @@ from tests.support.economy import (
     set_btc_usd,
     spend,
 )
+from tests.support.nowhere import DEAD_URL
 from tests.support.price_feed import FakePriceFeed
 
 TIERS = {
-    "model_url": "http://127.0.0.1:9/v1",
+    "model_url": DEAD_URL,
     "model": "big",
     "frugal_model": "small",
     "emergency_model": "tiny",

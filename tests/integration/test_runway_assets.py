@@ -10,9 +10,10 @@ from singularity.being import Being
 from singularity.clients.errors import ServiceError
 from singularity.steps import runway as runway_step
 from tests.support.beings import Clock, make_being
-from tests.support.economy import NOWHERE, spend
+from tests.support.economy import spend
 from tests.support.json_service import JsonService
 from tests.support.model import PRICES
+from tests.support.nowhere import DEAD_URL
 from tests.support.price_feed import FakePriceFeed
 
 
@@ -34,12 +35,12 @@ class Balances(JsonService):
         if request.path == "/keys/balance":
             keys = [
                 {"id": "wallet", "name": "Wallet", "balance": self.wallet_sats},
-                {"id": f"apikey:{NOWHERE}", "name": "API key", "balance": self.key_sats},
+                {"id": f"apikey:{DEAD_URL}", "name": "API key", "balance": self.key_sats},
             ]
             return 200, {"output": {"keys": keys, "total": self.wallet_sats + self.key_sats, "unit": "sat"}}
         assert request.path in ("/balance", "/wallet/balance")
         return 200, {
-            "output": {"balances": {NOWHERE: self.wallet_sats}, "unit": "sat", "activeMint": NOWHERE}
+            "output": {"balances": {DEAD_URL: self.wallet_sats}, "unit": "sat", "activeMint": DEAD_URL}
         }
 
 
@@ -53,7 +54,7 @@ def daemon():
 @pytest.fixture
 def being(tmp_path, daemon):
     with FakePriceFeed("100000") as feed:
-        services = {"mint_url": NOWHERE, "npubcash_url": NOWHERE, "btc_usd_url": feed.spot_url}
+        services = {"mint_url": DEAD_URL, "npubcash_url": DEAD_URL, "btc_usd_url": feed.spot_url}
         routstrd = {"wallet": "routstrd", "routstrd_url": daemon.url, "routstrd_dir": tmp_path / "routstrd"}
         model = {"model_url": f"{daemon.url}/v1", "model": "any", **PRICES}
         yield make_being(tmp_path, Clock(), **services, **routstrd, **model)

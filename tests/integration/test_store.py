@@ -1,12 +1,20 @@
+import importlib
+import pkgutil
 import random
 import threading
 from decimal import Decimal
 
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import event
 
 from singularity.money.ledger import Entry, book, flow_since, read_budget
+from singularity.store import schema
 from singularity.store.leases import LeaseBusy, LeaseLost
+from singularity.store.migrate import HEAD, MIGRATIONS
+from singularity.store.schema.base import metadata
 from singularity.store.schema.core import alerts, ledger
 from singularity.store.schema.messages import inbox
 from singularity.system.decimals import total
@@ -155,3 +163,12 @@ def test_writers_side_by_side_lose_no_update(being):
         thread.join()
     with being.store.read() as tx:
         assert read_budget(tx).remaining == 30
+
+
+def test_the_migrations_build_the_schema_that_the_code_describes(being):
+    for module in pkgutil.iter_modules(schema.__path__):
+        importlib.import_module(f"{schema.__name__}.{module.name}")
+    assert ScriptDirectory(str(MIGRATIONS)).get_current_head() == HEAD
+    options = {"include_name": lambda name, *_: not (name or "").startswith("passage_words")}
+    with being.store.read() as tx:
+        assert compare_metadata(MigrationContext.configure(tx.connection, opts=options), metadata) == []

@@ -31,6 +31,7 @@ from tests.support.beings import Clock, make_being, mention, rows, write_setting
 from tests.support.bulk import fill_messages
 from tests.support.economy import DAY, book_call, credit, spend
 from tests.support.income import hear
+from tests.support.nowhere import DEAD_RELAY
 from tests.support.npubcash import FakeNpubCash
 from tests.support.showcase import RELAYS, SETTINGS, decide, seeming_alive
 from tests.support.wallets import wallet_being
@@ -245,7 +246,7 @@ def test_why_finds_a_story_by_any_of_its_ids(being):
     decide(being, "an answer", "0.0021")
     story = ask("why", event.id)
     assert (story["state"], story["cost_usd"], story["reply_text"]) == ("replied", "0.0021", "an answer")
-    assert story["arrivals"][0]["seen_on"] == ["ws://127.0.0.1:1"]
+    assert story["arrivals"][0]["seen_on"] == [DEAD_RELAY]
     assert [(each["state"], each["reason"]) for each in story["deliveries"]] == [
         ("prepared", "the publisher is down")
     ]

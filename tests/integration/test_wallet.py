@@ -35,10 +35,10 @@ from singularity.store import facts
 from singularity.store.leases import LeaseLost
 from singularity.store.schema.core import alerts
 from singularity.store.schema.wallet import wallet_counters, wallet_proofs
-from singularity.system.addresses import free_port
 from tests.support.beings import Clock, life_of, reopen, rows
 from tests.support.invoices import make_invoice
 from tests.support.memory_mint import MemoryMint
+from tests.support.nowhere import DEAD_URL
 from tests.support.wallets import (
     assert_sound,
     fall_silent,
@@ -165,7 +165,7 @@ def test_bad_tokens_and_invoices_are_refused_and_the_money_stays(mint, tmp_path)
 
 def test_a_token_is_stored_even_if_its_mint_is_down(mint, tmp_path):
     _, wallet = wallet_being(tmp_path, mint)
-    token = encode_token(Token(f"http://127.0.0.1:{free_port()}", decode_token(mint.token(8)).proofs))
+    token = encode_token(Token(DEAD_URL, decode_token(mint.token(8)).proofs))
     assert "cannot connect" in wallet.receive("refund", token, Purpose.REFUND).problem
     assert [(operation.state, operation.token) for operation in wallet.settle()] == [(State.PENDING, token)]
 
@@ -291,7 +291,7 @@ def test_a_wallet_with_its_own_phrase_sweeps_another_past_a_dead_mint(mint, tmp_
     being, wallet = wallet_being(tmp_path / "other", mint, 8)
     own = being.home.seed_file.read_text()
     with pytest.raises(WalletError, match="99 sats were recovered, but: cannot connect"):
-        phrase.recover(being, wallet, lost.home.seed_file.read_text(), ["http://127.0.0.1:1"])
+        phrase.recover(being, wallet, lost.home.seed_file.read_text(), [DEAD_URL])
     assert (wallet.balance().sats, being.home.seed_file.read_text()) == (107, own)
 
 

@@ -12,11 +12,11 @@ from singularity.cli.wallet import app
 from singularity.money.life import be_born
 from singularity.money.sats import refresh_price
 from singularity.nostr.keys import npub
-from singularity.system.addresses import free_port
 from singularity.system.errors import UserError
 from singularity.views.audit.report import audit
 from tests.support.beings import journal_of, life_of, make_home, reopen
 from tests.support.lnurl import FakeLnurl
+from tests.support.nowhere import DEAD_URL
 from tests.support.price_feed import FakePriceFeed
 from tests.support.wallets import assert_sound, in_sats, intercept, lose_reply, wallet_being
 
@@ -84,7 +84,7 @@ def test_a_wallet_is_funded_before_its_being_is_born(mint, tmp_path):
 
 def test_a_bad_copy_of_a_token_does_not_stand_in_the_way_of_the_good_one(mint, tmp_path):
     being, wallet = wallet_being(tmp_path, mint)
-    token, dead_url = mint.token(8), f"http://127.0.0.1:{free_port()}"
+    token, dead_url = mint.token(8), DEAD_URL
     command(being, "deposit", stdin=encode_token(Token(dead_url, decode_token(token).proofs)), code=1)
     assert "Received 8 sats" in command(being, "deposit", stdin=token)
     assert command(being, "write-off", dead_url, "--yes").startswith("Wrote off 0 sats")
@@ -135,7 +135,7 @@ def test_mistakes_are_named_without_repeating_a_secret(mint, tmp_path):
         (["withdraw", "--to", "lnbc1"], None, "not a Lightning invoice"),
         (["invoice", "0"], None, "whole number"),
         (["write-off", mint.url], None, "add --yes"),
-        (["write-off", "http://127.0.0.1:1", "--yes"], None, "nothing at that mint"),
+        (["write-off", DEAD_URL, "--yes"], None, "nothing at that mint"),
         (["reclaim", "nothing"], None, "not a withdrawn token"),
     ]:
         with pytest.raises(UserError, match=complaint) as mistake:
@@ -145,7 +145,7 @@ def test_mistakes_are_named_without_repeating_a_secret(mint, tmp_path):
 
 
 def test_the_installed_command_and_its_exit_codes(mint, tmp_path):
-    being, _ = wallet_being(tmp_path, mint, mint_url=f"http://127.0.0.1:{free_port()}")
+    being, _ = wallet_being(tmp_path, mint, mint_url=DEAD_URL)
 
     def run(*arguments, stdin=""):
         program, environment = (

@@ -16,6 +16,7 @@ from singularity.settings.load import load_settings
 from singularity.social.admission import admit
 from singularity.store.schema.core import journal
 from singularity.store.schema.messages import outbox
+from tests.support.nowhere import DEAD_RELAY
 
 
 class Clock:
@@ -64,7 +65,7 @@ def mention(being, text="hi", author=None, tags=(), kind=Kind.NOTE):
     """Put a mention in the inbox, as the subscriber would."""
     event = sign(author or Keys.generate(), kind, text, [["p", being.pubkey], *tags], being.store.clock())
     with being.store.write() as tx:
-        admit(being, tx, event, "ws://127.0.0.1:1", enrich=False)
+        admit(being, tx, event, DEAD_RELAY, enrich=False)
     return event
 
 

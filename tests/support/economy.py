@@ -10,11 +10,16 @@ from singularity.money.runway import loop as runway
 from singularity.money.sats import Movement, Pocket, Reason
 from singularity.social import allowance
 from singularity.store.queues import PUBLIC_SCOPE
+from tests.support.nowhere import DEAD_URL
 
 HOUR, DAY = 3600, 86400
-NOWHERE = "http://127.0.0.1:9"
 # A wallet that no test reaches: its sats are moved in the book alone.
-OFFLINE_WALLET = {"wallet": "builtin", "mint_url": NOWHERE, "npubcash_url": NOWHERE, "btc_usd_url": NOWHERE}
+OFFLINE_WALLET = {
+    "wallet": "builtin",
+    "mint_url": DEAD_URL,
+    "npubcash_url": DEAD_URL,
+    "btc_usd_url": DEAD_URL,
+}
 
 _serial = itertools.count()
 

@@ -5,15 +5,15 @@ from singularity.money import credits, sats
 from singularity.social.admission import admit
 from singularity.store.schema import core
 from singularity.store.schema.messages import ingress
-from singularity.system.addresses import free_port
 from singularity.views.audit.report import audit
 from tests.support.beings import rows
+from tests.support.nowhere import DEAD_RELAY, DEAD_URL
 from tests.support.wallets import assert_sound, in_sats, wallet_being
 
 
 def paying_being(folder, mint, provider, sats=0, **settings):
     """A being whose wallet pays `provider`, and which probes an outage as often as it is asked."""
-    nowhere = {"npubcash_url": f"http://127.0.0.1:{free_port()}", "probe_first_secs": 1e-9}
+    nowhere = {"npubcash_url": DEAD_URL, "probe_first_secs": 1e-9}
     return wallet_being(folder, mint, sats, **{**nowhere, **provider.settings, **settings})
 
 
@@ -25,7 +25,7 @@ def ask(being, gateway=None):
     return thought
 
 
-def hear(being, receipt, relay="ws://127.0.0.1:1"):
+def hear(being, receipt, relay=DEAD_RELAY):
     with being.store.write() as tx:
         admit(being, tx, receipt, relay, enrich=False)
     return fate(being, receipt)

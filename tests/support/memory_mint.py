@@ -11,6 +11,7 @@ from singularity.cashu.notes import Signature, denominations, total
 from singularity.clients.errors import NoAnswer
 from singularity.clients.mint import MeltQuote, Mint, MintQuote
 from singularity.clients.refusals import Refused
+from tests.support.nowhere import DEAD_URL
 
 _SECRET_KEYS = {1 << bit: sha256(bytes([bit])).digest() for bit in range(20)}
 _PUBLIC_KEYS = {amount: keys.pubkey_from_prvkey(key) for amount, key in _SECRET_KEYS.items()}
@@ -23,7 +24,7 @@ class MemoryMint(Mint):
     """
 
     def __init__(self, fee_ppk=100, fee_reserve=2):
-        super().__init__("http://127.0.0.1:1")
+        super().__init__(DEAD_URL)
         self.keyset, self.fee_reserve = Keyset("01" + "ab" * 32, "sat", True, fee_ppk), fee_reserve
         self.faults, self.routing = set(), None
         self.owed_sats = 0  # the worth of all notes that are neither spent nor in flight

@@ -30,13 +30,14 @@ from singularity.system.pulse import BORG_ROLES, Pulse, role_file, write_pulse
 from singularity.views.dashboard.server import make_server
 from tests.support.beings import Clock, make_being, mention
 from tests.support.browser import chromium
-from tests.support.economy import DAY, HOUR, NOWHERE, book_call, credit, spend
+from tests.support.economy import DAY, HOUR, book_call, credit, spend
+from tests.support.nowhere import DEAD_URL
 
 # Nothing dials these: no process runs.
 RELAYS = [f"wss://{name}.example" for name in ("relay", "nostr", "notes", "inbox")]
 SETTINGS = {
     "relays": RELAYS,
-    "model_url": f"{NOWHERE}/v1",
+    "model_url": f"{DEAD_URL}/v1",
     "model": "simulated",
     "input_price_usd_per_million": 1,
     "output_price_usd_per_million": 2,

@@ -14,8 +14,8 @@ from singularity.money.wallet import builtin, splitting
 from singularity.money.wallet.interface import Purpose
 from singularity.money.wallet.opening import open_wallet
 from singularity.money.wallet.records import Records
-from singularity.system.addresses import free_port
 from tests.support.beings import life_of, make_being, make_home, reopen
+from tests.support.nowhere import DEAD_URL
 
 USD_PER_SAT = Decimal("0.001")
 _ids = count()
@@ -32,7 +32,7 @@ def _empty_database():
 
 def wallet_being(folder, mint, sats=0, **settings):
     """A being and its wallet, holding `sats` of deposit, with a cached price of USD_PER_SAT and no feed."""
-    no_feed = {"btc_usd_url": f"http://127.0.0.1:{free_port()}", "btc_usd_refresh_secs": 10**9}
+    no_feed = {"btc_usd_url": DEAD_URL, "btc_usd_refresh_secs": 10**9}
     home = make_home(folder)
     if not home.database.exists():
         home.database.touch(0o600)

@@ -1,6 +1,6 @@
 """What is derived from the wiki's files, to search them. All of it can be built again."""
 
-from sqlalchemy import DDL, Column, Index, Integer, LargeBinary, Table, Text, event
+from sqlalchemy import Column, Index, Integer, LargeBinary, Table, Text
 
 from singularity.store.schema.base import metadata, required, serial_id
 
@@ -44,9 +44,4 @@ embeddings = Table(
     sqlite_autoincrement=True,  # readers keep their place by id
 )
 
-# The full-text index, which `store.search` works on. Its row ids are those of `passages`.
-CREATE_PASSAGE_WORDS = (
-    "CREATE VIRTUAL TABLE IF NOT EXISTS passage_words "
-    "USING fts5(heading, text, tokenize = 'porter unicode61 remove_diacritics 2')"
-)
-event.listen(metadata, "after_create", DDL(CREATE_PASSAGE_WORDS))  # type: ignore[no-untyped-call]
+# The migration also makes `passage_words`, the full-text index of `store.search`, keyed by passage id.
