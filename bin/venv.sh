@@ -15,8 +15,8 @@ ensure_venv() {
     echo "Installing into $venv. This happens once, and takes a minute or two." >&2
     {
         [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
-        "$venv/bin/python" -m pip install --quiet --only-binary :all: --no-deps --requirement "$root/$1"
-        "$venv/bin/python" -m pip install --quiet --no-deps --no-build-isolation --editable "$root"
+        "$venv/bin/python" -m pip install -qq --only-binary :all: --no-deps --requirement "$root/$1"
+        "$venv/bin/python" -m pip install -qq --no-deps --no-build-isolation --editable "$root"
         "$venv/bin/python" -m compileall -q "$root/singularity"
     } >&2
     echo "$wanted" >"$stamp"

@@ -513,5 +513,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("movement_id"),
     )
     op.execute(
-        """CREATE VIRTUAL TABLE IF NOT EXISTS passage_words USING fts5(heading, text, tokenize = 'porter unicode61 remove_diacritics 2')"""
+        "CREATE VIRTUAL TABLE passage_words "
+        "USING fts5(heading, text, tokenize = 'porter unicode61 remove_diacritics 2')"
     )
