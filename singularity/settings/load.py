@@ -62,7 +62,7 @@ def read_setting(key: str, raw: Any, home: Home, place: str) -> Any:
     """One value, as it was typed at `place`. The error never repeats it, as it may be a stray secret."""
     try:
         return _convert(FIELDS[key], raw, home)
-    except ValueError as error:
+    except (ValueError, UserError) as error:
         raise UserError(f"{place}: {one_line(str(error))}") from None
 
 
@@ -109,10 +109,7 @@ def _convert(field: "dataclasses.Field[Any]", raw: Any, home: Home) -> Any:
 def _path(typed: object, home: Home) -> Path:
     if not isinstance(typed, str) or _SECRET.fullmatch(typed) or not typed.isprintable():
         raise ValueError("expected the path of a file, not its content")
-    try:
-        return home.root / typed_path(typed)
-    except RuntimeError:
-        raise ValueError("it starts with ~ and the name of no user: write ~/ or a whole path") from None
+    return home.root / typed_path(typed)
 
 
 def _tidy(raw: Any, shape: inspect.Type) -> Any:

@@ -38,11 +38,13 @@ def run_step(name: str) -> None:
 
 def main() -> None:
     begin_program()
+    from singularity.store.leases import LeaseLost
+
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_Formatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("singularity").setLevel(logging.INFO)
     try:
         run_step(" ".join(sys.argv[1:]))
-    except (UserError, ServiceError) as error:
+    except (UserError, ServiceError, LeaseLost) as error:
         sys.exit(printable(str(error)))

@@ -10,6 +10,8 @@ from pathlib import Path
 
 ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "singularity-tests"
 _UV = (sys.executable, "-m", "uv", "--no-config")
+# The mints' libraries have no wheels past 3.12. uv finds an older Python on the machine, or fetches one.
+_PYTHON = sys.executable if sys.version_info < (3, 13) else "3.12"
 _AS_OF = ("--exclude-newer", "2026-12-28")  # so that what is not pinned does not drift either
 
 
@@ -34,7 +36,7 @@ def python_venv(name, *pip_installs):
     """The `bin` folder of a venv made by running `pip install` with each list of arguments in turn."""
 
     def install(folder):
-        _run(*_UV, "venv", "--python", sys.executable, folder)
+        _run(*_UV, "venv", "--python", _PYTHON, folder)
         for arguments in pip_installs:
             _run(
                 *_UV,

@@ -129,7 +129,7 @@ def test_a_path_starts_at_the_home(home, load):
         ('model_url = "localhost:8008"', "model_url.*http://"),
         ('model_url = "http://localhost"', "model is not"),
         ('trusted_pubkeys = ["npub1abc"]', "trusted_pubkeys.*a character is wrong or missing"),
-        ('nsec_file = "~nobody-at-all/key"', "nsec_file.*no user"),
+        ('nsec_file = "~nobody-at-all/key"', "nsec_file.*no such user"),
         ("input_price_usd_per_million = 1", "set both"),
         (SAMPLE.encode("utf-16"), "not UTF-8"),
         (SAMPLE.encode("latin-1"), "not UTF-8"),
