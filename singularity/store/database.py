@@ -24,8 +24,7 @@ _PRAGMAS = """
     PRAGMA busy_timeout = 5000;
     PRAGMA synchronous = NORMAL;
     PRAGMA foreign_keys = ON;
-    PRAGMA wal_autocheckpoint = 3000;
-    PRAGMA journal_size_limit = 16777216;
+    PRAGMA journal_size_limit = 8388608;
 """
 
 
