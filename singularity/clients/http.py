@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -81,16 +82,14 @@ class Http:
         timeout_secs = timeout_secs or self.timeout_secs
         deadline = time.monotonic() + timeout_secs
         try:
-            with self.session.request(
-                method,
-                self.base_url + path,
-                json=json,
-                params=params,
-                headers=headers,
-                timeout=(min(CONNECT_TIMEOUT_SECS, timeout_secs), timeout_secs),
-                allow_redirects=False,
-                stream=True,
-            ) as response:
+            request = requests.PreparedRequest()
+            all_headers = {**self.session.headers, **(headers or {})}
+            request.prepare(method, self.base_url + path, all_headers, json=json, params=params)
+            # Straight to the adapter. The session would add a third to the work for cookies and redirects,
+            # which we do not want, and would let a ~/.netrc replace our Authorization header.
+            timeouts = (min(CONNECT_TIMEOUT_SECS, timeout_secs), timeout_secs)
+            adapter = self.session.get_adapter(self.base_url)
+            with adapter.send(request, timeout=timeouts, **self._transport) as response:
                 return Reply(
                     self.host, response.status_code, response.headers, self._read(response, deadline)
                 )
@@ -99,6 +98,11 @@ class Http:
             if _never_connected(error):
                 raise Unreachable(f"cannot connect to {self.host} ({type(error).__name__})") from None
             raise NoAnswer(f"no answer from {self.host} ({type(error).__name__})") from None
+
+    @cached_property
+    def _transport(self) -> Mapping[str, Any]:
+        """The proxy and certificates that the environment names."""
+        return self.session.merge_environment_settings(self.base_url, {}, True, None, None)
 
     def _read(self, response: requests.Response, deadline: float) -> bytes:
         # A socket's timeout is per read, so a dripping server would never meet it.
