@@ -18,11 +18,13 @@ from singularity.memory.recall import Recall
 from singularity.memory.scopes import PUBLIC
 from singularity.memory.vectors import unit
 from singularity.money import life
+from singularity.processes.heartbeat import run_cycle
 from singularity.store import journal
 from singularity.store.schema.memory import embeddings, passages
 from singularity.views.mirror import mirroring
 from tests.support.beings import make_being, reopen, write_settings
 from tests.support.embeddings import MODEL, FakeEmbeddings
+from tests.support.relays import SdkRelay
 from tests.support.wiki import put, run_steps, run_until_resting
 
 PAGES, QUESTIONS = 10_000, 200
@@ -60,6 +62,17 @@ def time_steps(label, home):
     print(f"wiki steps, {label}: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.2f} s")
 
 
+def time_heartbeat(being):
+    def used_secs():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) + time.process_time()
+
+    for _ in range(3):  # until every step rests
+        run_cycle(being)
+    before = used_secs()
+    assert all(step.ok for step in run_cycle(being).steps)
+    print(f"a whole heartbeat, nothing changed: {used_secs() - before:.2f} s")
+
+
 def note_activity(being):
     with mirroring(being), being.store.write() as tx:
         journal.record(tx, "cycle_finished", cycle=1, status="completed")
@@ -83,8 +96,8 @@ def time_embeddings(home):
             )
 
 
-def main(folder):
-    being = make_being(folder)
+def main(folder, relay):
+    being = make_being(folder, relays=[relay.url])
     with being.store.write() as tx:
         life.start(tx)
     recall = Recall(being)
@@ -98,6 +111,7 @@ def main(folder):
     run_steps(being.home)
     run_until_resting(being.home)
     time_steps("nothing changed", being.home)
+    time_heartbeat(being)
     note_activity(being)  # the day's first entry adds a folder
     run_until_resting(being.home)
     note_activity(being)
@@ -110,5 +124,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch, SdkRelay() as running:
+        main(Path(scratch), running)

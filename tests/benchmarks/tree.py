@@ -12,8 +12,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from singularity.system.children import commands_dir
-from tests.benchmarks.contestants import Stopwatch, hardware, outsider, singularity
+from tests.benchmarks.contestants import Contestant, Stopwatch, hardware, outsider, singularity
 from tests.benchmarks.replies import await_calm
+from tests.support.circle import circle
+from tests.support.mint import running_mint
 from tests.support.model import ScriptedModel, echo
 from tests.support.relays import SdkRelay
 
@@ -49,6 +51,14 @@ def report(name, secs):
     )
 
 
+def report_memory(contestant):
+    samples = []
+    for _ in range(5):
+        samples.append(contestant.memory_mb())
+        time.sleep(1)
+    print(f"{contestant.name}: {statistics.median(samples):.0f} MB PSS", flush=True)
+
+
 def main(idle_secs):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -67,13 +77,23 @@ def main(idle_secs):
 
         peer = stack.enter_context(outsider("agentstr-sdk", folder / "peer", relay.url, model))
         stack.enter_context(Stopwatch(relay.url, peer)).await_ready()
+        for each in (ours, peer):  # before a second tree shares its pages
+            report_memory(each)
+
+        mint = stack.enter_context(running_mint("new", folder))
+        earning = stack.enter_context(circle(folder / "wallet", mint, relays=[relay.url], heartbeat_secs=30))
+        question = earning.stranger.mention(earning.borg.pubkey)
+        earning.zap_for(question, 1000)
+        with_wallet = Contestant("singularity, earning and paying a node", folder / "wallet", None)
+
         time.sleep(min(idle_secs, 70))  # the steps digest what has just happened
-        before, began = {each: each.processor_secs() for each in (ours, peer)}, time.monotonic()
+        before, began = {each: each.processor_secs() for each in (ours, with_wallet, peer)}, time.monotonic()
         time.sleep(idle_secs)
         for each, used_secs in before.items():
             share = (each.processor_secs() - used_secs) / (time.monotonic() - began)
-            memory_mb = min(each.memory_mb() for _ in range(3) if not time.sleep(1))  # between two heartbeats
-            print(f"{each.name}, idle for {idle_secs:g} s: {share:.2%} of a core, {memory_mb:.0f} MB PSS")
+            print(f"{each.name}, idle for {idle_secs:g} s: {share:.2%} of a core")
+        borg.down()
+        report_memory(with_wallet)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ def circle(folder, mint, **settings):
             stack.enter_context, (FakeRoutstr(mint), FakeNpubCash(mint), FakePriceFeed())
         )
         settings |= {"wallet": "builtin", "mint_url": mint.url, "btc_usd_url": feed.spot_url}
-        settings |= {"free_replies_per_day": 1, "heartbeat_secs": 600, **node.settings, **provider.settings}
+        settings = {"free_replies_per_day": 1, "heartbeat_secs": 600} | settings
+        settings |= node.settings | provider.settings
         borg = stack.enter_context(LiveBeing(folder, **settings)).up()
         provider.relay_url = borg.relay_url
         eventually(borg.home.policy_json.exists)
