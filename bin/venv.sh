@@ -4,7 +4,7 @@
 # ensure_venv LOCK_FILE
 ensure_venv() {
     venv="${root:?}/.venv"
-    wanted=$( (echo "$root" && cd "$root" && cat "$1" pyproject.toml bin/singularity-step bin/run-with-timeout.py) | cksum)
+    wanted=$( (echo "$root" && cd "$root" && cat "$1" pyproject.toml bin/singularity-step) | cksum)
     stamp="$venv/$1.installed"
     [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
     python="${PYTHON:-python3}"

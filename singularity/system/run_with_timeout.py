@@ -121,7 +121,8 @@ def run(secs: float, command: list[str], environment: dict[str, str], parent: in
     return code
 
 
-def main(arguments: list[str]) -> int:
+def main() -> int:
+    arguments = sys.argv[1:]
     try:
         secs = float(arguments[0]) if len(arguments) > 1 else 0
     except ValueError:
@@ -134,4 +135,4 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    os._exit(main(sys.argv[1:]))
+    os._exit(main())

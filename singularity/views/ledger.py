@@ -130,14 +130,17 @@ def write_table(out: TextIO, source: Iterable[list[Line]], *, entries: bool = Tr
         totals.add(lines)
         if entries:
             out.write("".join(map(_table_line, lines)))
-    heading = ""
-    for grouping, key, shown in totals.rows():
+    heading, rows = "", list(totals.rows())
+    width = max([24, *(len(_shown(key)) for _, key, _ in rows)])
+    for grouping, key, shown in rows:
         if grouping != heading:
             gap = "\n" if entries or heading else ""
             title = "in all" if grouping == "all" else f"by {grouping}"
-            out.write(gap + _totals_line(title, [name.replace("_usd", " USD") for name in shown]))
+            out.write(
+                gap + _totals_line(title.ljust(width), [name.replace("_usd", " USD") for name in shown])
+            )
             heading = grouping
-        out.write(_totals_line(_shown(key), shown.values()))
+        out.write(_totals_line(_shown(key).ljust(width), shown.values()))
 
 
 def write_csv(out: TextIO, source: Iterable[list[Line]], *, entries: bool = True) -> None:

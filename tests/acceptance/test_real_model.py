@@ -24,7 +24,7 @@ def test_the_demo_runs_from_a_built_wheel_and_leaves_nothing(tmp_path):
         return done.stdout
 
     # A new installation of the wheel, which borrows only the dependencies of ours.
-    venv, scratch = tmp_path / "venv", tmp_path / "scratch"
+    venv, scratch = tmp_path / "my venv", tmp_path / "scratch"
     scratch.mkdir()
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, CHECKOUT)
     call(sys.executable, "-m", "venv", "--without-pip", venv)
@@ -50,6 +50,8 @@ def test_the_demo_runs_from_a_built_wheel_and_leaves_nothing(tmp_path):
 
     call(venv / "bin/singularity", "init", scratch)
     assert len(list(scratch.glob("heartbeat.d/*/*.sh"))) == 7
+    steps = call(venv / "bin/singularity", "heartbeat", "--once", cwd=scratch)
+    assert (steps.count(": exit 0 in"), " | " in steps) == (7, False)
     assert (scratch / ".data/bin").resolve() == venv / "bin"
 
 

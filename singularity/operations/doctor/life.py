@@ -15,10 +15,11 @@ from singularity.system.decimals import plain
 from singularity.system.errors import UserError
 from singularity.system.files import read_operator_file
 from singularity.system.pulse import BORG_ROLES
+from singularity.system.spans import DAY_SECS
 from singularity.views.display import ago, counted, moment, span
 from singularity.views.processes import has_thinker, read_processes
 from singularity.views.queues import Queues
-from singularity.views.status import DAY_SECS, is_unheeded, read_heartbeat
+from singularity.views.status import is_unheeded, read_heartbeat
 
 IDENTITY, DATABASE, BUDGET = Check("identity"), Check("database"), Check("budget")
 PROCESSES, QUEUES, HEARTBEAT = Check("processes"), Check("queues"), Check("heartbeat")
@@ -43,7 +44,8 @@ def check_database(being: Being) -> Iterator[Finding]:
     if damage := being.store.damage():
         yield DATABASE.failed(f"it is damaged: {damage[0]}", RESTORE_CURE)
     else:
-        yield DATABASE.ok(f"sound, {being.home.database.stat().st_size / 10**6:,.1f} MB")
+        size_bytes = sum(part.stat().st_size for part in being.home.state_dir.glob("singularity.db*"))
+        yield DATABASE.ok(f"sound, {size_bytes / 10**6:,.1f} MB")
 
 
 def check_budget(being: Being) -> Iterator[Finding]:
