@@ -120,7 +120,8 @@ class Http:
 def _never_connected(error: Exception) -> bool:
     cause = error.args[0] if error.args else None
     if not isinstance(cause, urllib3.exceptions.MaxRetryError):
-        return isinstance(error, ValueError)  # the URL or a header was refused before sending
+        # Our own URL or header was refused before sending, unless the bad header was the answer's.
+        return isinstance(error, ValueError) and not isinstance(cause, urllib3.exceptions.InvalidHeader)
     # A proxy's or a TLS failure comes wrapped in the same way, but may strike after the request has left.
     reason = getattr(cause.reason, "original_error", cause.reason)
     never_sent = isinstance(reason, urllib3.exceptions.ConnectTimeoutError)  # also refusals and unknown names

@@ -116,6 +116,7 @@ def test_instance_time_is_charged_at_the_hourly_rate(start):
     "answer",
     [
         Raw(None),
+        Raw(200, {}, {"content-length": 7}),  # a second one, which differs
         Raw(504, b"gateway timeout"),
         Raw(200, b"<html>"),
         Raw(200, {"error": {"message": "the upstream died"}}),
