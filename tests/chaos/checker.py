@@ -1,13 +1,14 @@
 """The five promises, held against the evidence. Every function here is pure, and yields its objections."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import accumulate
 
 from tests.chaos.model import LABEL
 from tests.chaos.witnesses import USD_PER_SAT
 from tests.chaos.world import ALLOWANCES, STARTING_USD
 
-GIVEN_UP = ("dead_letter", "failed")
+MAX_DEAD_SHARE, MIN_DEAD_ALLOWED = 0.01, 3  # five faults on one message are rare, even here
+SEND_WITHIN_SECS = 60  # of its booking
 
 
 def lost(evidence):
@@ -17,6 +18,9 @@ def lost(evidence):
         state, reason = evidence.outcomes.get(message.id, ("unheard", None))
         if not answers[message.id] and not _is_excused(evidence, message, state, reason, decisions):
             yield f"{message.label} ({message.id}) has no answer on any relay, and is {state}: {reason}"
+    dead = [state for state, _ in evidence.outcomes.values()].count("dead_letter")
+    if dead > max(MIN_DEAD_ALLOWED, MAX_DEAD_SHARE * len(evidence.messages)):
+        yield f"{dead} messages are dead letters, which the faults cannot explain"
 
 
 def doubled(evidence):
@@ -64,6 +68,9 @@ def miscounted_dollars(evidence):
             and not _is_a_share(evidence, booking)
         ):
             yield f"call {booking.id} is {booking.state} at {booking.cost_usd} USD, and cost {true_usd}"
+    for request_id, times in Counter(booking.request_id for booking in evidence.bookings).items():
+        if request_id and times > 1:
+            yield f"{request_id} is booked {times} times"
     earned = sum(credit.usd for credit in evidence.credits) + sum(sats.paid) * USD_PER_SAT
     # A node's balance corrects every estimate in the end. Nothing corrects those of a plain API.
     api_spent = sum(charged.values() if evidence.wallet_pays else (b.cost_usd for b in evidence.bookings))
@@ -146,7 +153,8 @@ def _is_excused(evidence, message, state, reason, decisions):
     if state == "awaiting_payment" or reason == "rate_limited":
         theirs = [each for each in evidence.messages if each.author is message.author]
         thoughts = sum(max(1, len(decisions[each.label])) for each in theirs)
-        return thoughts > ALLOWANCES["free_replies_per_day"]
+        owes = message.author.pubkey not in evidence.need_not_pay
+        return owes and thoughts > ALLOWANCES["free_replies_per_day"]
     decided = decisions[message.label]
     if state == "skipped" and reason.startswith("blocked"):
         return any(secret in str(decided) for secret in evidence.secrets.values())
@@ -154,7 +162,7 @@ def _is_excused(evidence, message, state, reason, decisions):
         return decided.count({}) >= ALLOWANCES["max_tool_rounds"]
     if state == "skipped":
         return {"action": "skip", "reason": reason} in decided
-    return state in GIVEN_UP and bool(reason)
+    return state == "dead_letter" and bool(decided)  # no delivery may fail: these relays refuse nothing
 
 
 def _is_a_share(evidence, booking):
@@ -168,7 +176,11 @@ def _matched(evidence):
     nameless = [booking for booking in evidence.bookings if not booking.request_id]
     for call in evidence.calls:
         booking = named.get(call.id)
-        earlier = [] if booking else [each for each in nameless if each.started_at <= call.at]
+        earlier = (
+            []
+            if booking
+            else [each for each in nameless if 0 <= call.at - each.started_at < SEND_WITHIN_SECS]
+        )
         if earlier:
             nameless.remove(booking := earlier[-1])
         yield call, booking

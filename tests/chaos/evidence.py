@@ -9,13 +9,14 @@ import msgspec
 from singularity.cashu.notes import Proof
 from singularity.cashu.tokens import Token, encode_token
 from singularity.clients.refusals import Refused
+from singularity.money.answer_price import price_sats
 from singularity.money.sats import holdings
 from singularity.nostr.events import Kind
 from singularity.nostr.wraps import unwrap
 from singularity.social.notes import NOTICE_TAG
 from singularity.store.schema.core import calls, ledger
 from singularity.store.schema.messages import inbox, ingress, outbox
-from singularity.store.schema.runway import credit_grants
+from singularity.store.schema.runway import author_credits, credit_grants
 from singularity.store.schema.wallet import wallet_proofs
 from tests.support.tree import processes_in
 
@@ -51,6 +52,7 @@ class Evidence:
     stuck: list
     # The being's own account.
     outcomes: dict  # message id -> (state, reason)
+    need_not_pay: set  # the operator, and authors whose credit covers an answer
     bookings: list  # rows of `calls`
     unheard: set  # the ids of those that were first booked at an estimate
     fees: list  # the ledger's entries of `other_spent`
@@ -79,6 +81,7 @@ def gather(world, traffic, **noted):
         said=_said(world, traffic),
         calls=world.model.calls,
         outcomes=_outcomes(world.borg),
+        need_not_pay={world.operator.pubkey, *_in_credit(world.borg)},
         bookings=sorted(world.borg.rows(calls), key=lambda row: row.id),
         unheard={
             int(row.source_id)
@@ -122,6 +125,12 @@ def _outcomes(borg):
     for row in borg.rows(outbox, outbox.c.state == "failed", outbox.c.purpose == "reply"):
         outcomes[items[row.inbox_id].message_id] = (row.state, row.reason)
     return outcomes
+
+
+def _in_credit(borg):
+    with borg.being.store.read() as tx:
+        price = price_sats(borg.being, tx)
+    return [row.author for row in borg.rows(author_credits) if row.paid_msat - row.used_msat >= price * 1000]
 
 
 def _secrets(world):

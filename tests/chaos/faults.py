@@ -78,6 +78,7 @@ FAULTS = [
     Fault("kill claim as it asks the mint", 4, _kill("step"), Moment.MINT_ASKED),
     Fault("kill claim after the mint signed", 8, _kill("step", 0.015), Moment.MINT_SIGNED),
     Fault("kill heartbeat in mid-claim", 3, _kill("heartbeat"), Moment.MINT_ASKED),
+    Fault("kill heartbeat over runaway children", 1, lambda havoc: havoc.kill_over_runaways()),
     Fault("kill a credit, and repeat it", 1.5, _kill_credit),
     Fault("kill supervisord", 1, lambda havoc: havoc.kill_supervisord()),
     Fault("kill the whole tree", 0.5, lambda havoc: havoc.kill_supervisord(with_all=True)),

@@ -43,6 +43,14 @@ class Havoc:
             self._later(self.dice.uniform(0, 0.8), self._kill, successor, role)
         return bool(successors)
 
+    def kill_over_runaways(self):
+        order, sign = self.world.home.root / "run-away", self.world.home.root / "running-away"
+        sign.unlink(missing_ok=True)
+        order.touch()
+        ran_away = wait_for(sign.exists, 15)
+        order.unlink(missing_ok=True)
+        return ran_away and self.kill("heartbeat")
+
     def kill_supervisord(self, *, with_all=False):
         """The operator's service manager starts it again at once."""
         if not self.kill("supervisord"):

@@ -28,13 +28,18 @@ def test_every_promise_holds_under_one_fault_of_each_kind(tmp_path, mint):
 
 
 def _forgeries(evidence):
-    """For each check that no sabotage reaches, a change to sound evidence that it must notice."""
+    """Changes to sound evidence that the checks must notice."""
     answers, first, sats = evidence.answers(), evidence.calls[0], evidence.sats
     asked = next(message for message in evidence.messages if answers[message.id])
     unanswered = [event for event in evidence.said if asked.id not in event.values("e")]
     unasked = unsigned(asked.author.pubkey, Kind.NOTE, "Sure!", [["e", asked.id]], 0)
     yield "lost", {"said": unanswered}
     yield "lost", {"said": unanswered, "outcomes": evidence.outcomes | {asked.id: ("skipped", "stale")}}
+    yield "lost", {"said": unanswered, "outcomes": evidence.outcomes | {asked.id: ("failed", "no relay")}}
+    yield "lost", {"outcomes": evidence.outcomes | dict.fromkeys("abcd", ("dead_letter", "garbage"))}
+    paid_up = {"said": unanswered, "need_not_pay": {asked.author.pubkey}}
+    yield "lost", paid_up | {"outcomes": evidence.outcomes | {asked.id: ("awaiting_payment", "no credit")}}
+    yield "dollars miscounted", {"bookings": evidence.bookings * 2}
     yield "published without a decision", {"said": [*unanswered, unasked]}
     yield "unbooked calls", {"bookings": []}
     yield "dollars miscounted", {"credits": evidence.credits[1:]}

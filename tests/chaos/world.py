@@ -65,6 +65,14 @@ ALLOWANCES = {
     "conversation_depth": 12,
     "journal_budget_chars": 4000,
 }
+# When told to, it starts children that would never end by themselves.
+RUNAWAY_STEP = """#!/bin/sh
+rm run-away 2>/dev/null || exit 0
+setsid sleep 3600 &
+sleep 3600 &
+touch running-away
+sleep 20
+"""
 
 
 class World(ExitStack):
@@ -105,6 +113,8 @@ class World(ExitStack):
         }
         self.borg = enter(LiveBeing(self.folder / "home", steps=bool(self.mint), **settings | self._settings))
         self.home = self.borg.home
+        (self.home.steps_dir / "99-run-away.sh").write_text(RUNAWAY_STEP)
+        (self.home.steps_dir / "99-run-away.sh").chmod(0o700)
 
     def _wallet(self, enter):
         self.tapped_mint = enter(TappedMint(self.mint, self.ambush))
