@@ -55,12 +55,12 @@ class Contestant:
     def __init__(self, name, folder, pubkey, kind=1):
         self.name, self.folder, self.pubkey, self.kind = name, folder, pubkey, kind
 
-    def question(self):
+    def question(self, tags=()):
         asker, text = Keys.generate(), "What is the capital of Japan?"
         if self.kind == 4:
             sdk_keys = nostr_sdk.Keys.parse(asker.secret.hex())
             text = sdk_keys.nip04_encrypt(nostr_sdk.PublicKey.parse(self.pubkey), text)
-        return sign(asker, self.kind, text, [["p", self.pubkey]], time.time())
+        return sign(asker, self.kind, text, [["p", self.pubkey], *tags], time.time())
 
     def processes(self):
         guards = ("run_with_timeout", "run-with-timeout")

@@ -31,16 +31,17 @@ def main(count):
             f"{'answered':>9}{'a second':>10}{'WAL MB':>8}",
             *(f"{role + ' MB/files':>21}" for role in BORG_ROLES),
         )
+        share = max(1, count // REPORTS // BATCH) * BATCH
         for report in range(1, REPORTS + 1):
             began = time.monotonic()
-            for _ in range(count // REPORTS // BATCH):
+            for _ in range(share // BATCH):
                 watch.time(BATCH)
                 for kept in (relay.events, relay.offered, model.requests):  # only the being is to remember
                     kept.clear()
-            rate = count / REPORTS / (time.monotonic() - began)
+            rate = share / (time.monotonic() - began)
             wal_mb = Path(f"{borg.home.database}-wal").stat().st_size / 1e6
             use = (f"{role.memory_info().rss / 1e6:16.1f} /{role.num_fds():3}" for role in roles)
-            print(f"{report * count // REPORTS:9}{rate:10.0f}{wal_mb:8.1f}", *use, flush=True)
+            print(f"{report * share:9}{rate:10.0f}{wal_mb:8.1f}", *use, flush=True)
         print(borg.singularity("audit").stdout)
 
 

@@ -77,6 +77,7 @@ def main(idle_secs):
 
         peer = stack.enter_context(outsider("agentstr-sdk", folder / "peer", relay.url, model))
         stack.enter_context(Stopwatch(relay.url, peer)).await_ready()
+        time.sleep(min(idle_secs, 40))
         for each in (ours, peer):  # before a second tree shares its pages
             report_memory(each)
 
