@@ -8,8 +8,8 @@ from singularity.money.life import pass_gate, read_life
 from singularity.store import incidents
 from singularity.store.database import Tx
 from singularity.system.decimals import plain
+from singularity.system.spans import DAY_SECS
 
-DAY_SECS = 86400
 _RESTORING = {
     incidents.RESTORED: "its replies against the relays",
     incidents.RESTORED_WALLET: "its proofs against the mint",
@@ -27,6 +27,11 @@ class Held(Exception):
 class Exhausted(Held):
     def __init__(self) -> None:
         super().__init__("the budget is exhausted")
+
+
+class ProviderDown(Held):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the provider is unavailable: {reason}")
 
 
 def obstacle(being: Being, tx: Tx, provider: str = incidents.PROVIDER) -> Held | None:
@@ -48,7 +53,7 @@ def obstacle(being: Being, tx: Tx, provider: str = incidents.PROVIDER) -> Held |
     outage = troubles.get(provider)
     # A probe due later than any wait means that the clock was set back.
     if outage and tx.now < outage.probe_at <= tx.now + settings.backoff_cap_secs:
-        return Held(f"the provider is unavailable: {outage.reason}")
+        return ProviderDown(outage.reason)
     return None
 
 

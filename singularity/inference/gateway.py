@@ -165,7 +165,7 @@ class Gateway:
         if refusal.unpaid or tx.now - outage.opened_at >= settings.alert_after_secs:
             alerts.add(tx, f"incident {outage.id}", f"{self.provider.failing}: {reason}")
         if refusal.blame == "provider":
-            return Held(f"the provider is unavailable: {reason}")
+            return gate.ProviderDown(reason)
         # Work that breaks a healthy provider is the suspect. Later failures are the outage's, and the
         # work stands aside so that the next probe is made with other work.
         return CallFailed(reason) if outage.failures == 1 else Held(reason, 2 * wait_secs)

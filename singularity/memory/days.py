@@ -28,8 +28,8 @@ from singularity.store.database import Tx
 from singularity.store.schema.core import journal
 from singularity.system.errors import UserError
 from singularity.system.locks import locked
+from singularity.system.spans import DAY_SECS
 
-DAY_SECS = 86400
 WRITTEN_FACT = "day files written up to"
 
 _ARCHIVED_FACT = "day files archived before"

@@ -7,10 +7,10 @@ from singularity.social import speech
 from singularity.store import facts, journal
 from singularity.store.database import Tx
 from singularity.store.queues import PUBLIC_SCOPE
+from singularity.system.spans import DAY_SECS
 from singularity.system.text import one_line
 
 _FACT = "latest posts"
-_DAY_SECS = 86400
 _REMEMBERED_POSTS = 5  # at least: all that count against the limit are kept
 
 
@@ -26,7 +26,7 @@ def latest(tx: Tx) -> list[Post]:
 def objection(being: Being, tx: Tx, content: str | None = None) -> str | None:
     """Why no note, or not this one, may be posted now."""
     posts, most = _posts(tx), being.settings.posts_per_day
-    if sum(abs(tx.now - post.at) < _DAY_SECS for post in posts) >= most:
+    if sum(abs(tx.now - post.at) < DAY_SECS for post in posts) >= most:
         return f"rate_limited: at most {most} notes a day"
     if content is not None and any(post.start == one_line(content) for post in posts):
         return "that note has been posted already"

@@ -16,8 +16,8 @@ from singularity.nostr.keys import parse_event_id, parse_pubkey
 from singularity.store.database import Tx
 from singularity.store.schema.wallet import wallet_operations
 from singularity.system.errors import UserError
+from singularity.system.spans import DAY_SECS
 
-DAY_SECS = 86400
 PREFIX = "finance:"
 MAX_COMMENT_CHARS = 280
 

@@ -15,8 +15,7 @@ from singularity.store.schema.core import calls
 from singularity.store.schema.messages import inbox
 from singularity.store.schema.runway import stranger_thoughts
 from singularity.system.decimals import minus, scaled, total
-
-DAY_SECS = 86400
+from singularity.system.spans import DAY_SECS
 
 _t = stranger_thoughts.c
 _LAST = select(stranger_thoughts).order_by(_t.id.desc()).limit(1)

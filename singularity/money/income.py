@@ -83,7 +83,7 @@ def on_income(being: Being, tx: Tx, operation: Operation) -> None:
                 "A payment to the being was minted by someone else, so it is not income. "
                 "Does another wallet claim for the same Nostr key, or was the being restored from a backup?"
             )
-            alerts.add(tx, f"payment taken on day {int(tx.now // 86400)}", text)
+            alerts.add_daily(tx, "payment taken", text)
 
 
 def _ask(being: Being, server: "NpubCash") -> ServiceError | None:
@@ -132,7 +132,7 @@ def _put_off(being: Being, quote: Any, problem: str | None) -> None:
         quotes.change(tx, quote.name, attempts=attempts, due_at=due_at, problem=problem)
         if attempts == ALERT_AT_ATTEMPT:
             text = f"A payment at {quote.mint_url} cannot be claimed, and is tried again and again: {problem}"
-            alerts.add(tx, f"unclaimed at {quote.mint_url} on day {int(tx.now // 86400)}", text)
+            alerts.add_daily(tx, f"unclaimed at {quote.mint_url}", text)
 
 
 def _note_outage(being: Being, tx: Tx, failure: ServiceError | None) -> None:

@@ -122,6 +122,6 @@ class Chat:
             return
         if item.state != "new":
             raise NoReply(f"the message was {item.state.replace('dead_letter', 'given up')}: {item.reason}")
-        passing = held is not None and str(held).startswith("the provider") and patient
+        passing = isinstance(held, gate.ProviderDown) and patient
         if (held and not passing) or (item.attempts and not held):
             raise NoReply(f"the message waits, and will be answered later: {held or item.reason}")

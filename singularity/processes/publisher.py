@@ -4,10 +4,9 @@ import logging
 from contextlib import ExitStack
 
 from singularity.being import Being
-from singularity.social import health
 from singularity.social.dispatch import Dispatcher
 from singularity.social.herald import Herald
-from singularity.social.relays import open_pool
+from singularity.social.relays import all_relays, open_pool
 from singularity.system.role import Role
 from singularity.system.threads import repeating
 
@@ -28,7 +27,7 @@ def run(role: Role, being: Being) -> None:
         log.info(
             "publisher started%s", f", and took back {recovered} unconfirmed event(s)" if recovered else ""
         )
-        for url in health.all_relays(being):
+        for url in all_relays(being):
             pool.get(url)  # so that the first reply does not wait for a handshake
         while (working := role.working()) or dispatcher.busy:
             if working:

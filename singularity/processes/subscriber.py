@@ -10,7 +10,7 @@ from singularity.social import health
 from singularity.social.enrichment import Enricher
 from singularity.social.intake import Intake
 from singularity.social.listener import Listener
-from singularity.social.relays import open_pool
+from singularity.social.relays import all_relays, open_pool
 from singularity.social.watches import OWN_NOTES
 from singularity.store import incidents
 from singularity.store.database import Tx
@@ -31,7 +31,7 @@ class Listeners:
 
     def review(self) -> None:
         being = self._being
-        urls = health.all_relays(being)  # the embedded relay may have moved
+        urls = all_relays(being)  # the embedded relay may have moved
         for url in self._by_url.keys() - set(urls):
             self._by_url.pop(url).stop()
         for url in urls:

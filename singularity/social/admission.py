@@ -15,7 +15,7 @@ from singularity.store.database import Tx
 from singularity.store.queues import Priority
 from singularity.store.schema.messages import ingress, tombstones
 
-CHANNELS = {Kind.GIFT_WRAP: "private", Kind.CHANNEL_MESSAGE: "buzz", Kind.ZAP_RECEIPT: "zap"}
+CHANNELS = {Kind.GIFT_WRAP: "private", Kind.CHANNEL_MESSAGE: "buzz", Kind.ZAP_RECEIPT: zaps.CHANNEL}
 _MESSAGE_KINDS = (Kind.NOTE, Kind.COMMENT, Kind.CHANNEL_MESSAGE, Kind.PRIVATE_MESSAGE)
 _MAX_SIGHTINGS = 20
 
@@ -30,9 +30,7 @@ _SIGHTED = update(ingress).where(ingress.c.id == bindparam("row"))
 log = logging.getLogger(__name__)
 
 
-def admit(
-    being: Being, tx: Tx, event: Event, relay: str, rumor: Event | None = None, *, enrich: bool = True
-) -> str:
+def admit(being: Being, tx: Tx, event: Event, relay: str, rumor: Event | None = None) -> str:
     """Returns the event's ingress state. For a gift wrap, `rumor` is what it holds."""
     message, channel = rumor or event, CHANNELS.get(event.kind, "public")  # type: ignore[call-overload]
     if event.pubkey == being.pubkey and channel in ("public", "buzz"):
@@ -40,13 +38,13 @@ def admit(
     if _was_seen(tx, channel, event.id, relay):
         return "duplicate"
     state, reason = _judge(being, tx, message, channel)
-    if state == "received" and not (enrich and needs_enrichment(being, tx, message)):
+    if state == "received" and not needs_enrichment(being, tx, message):
         state, reason = reception.receive(being, tx, message, channel, relay)
     trusted = message.pubkey in being.trusted_pubkeys
     row: dict[str, Any] = {
         "priority": Priority.OPERATOR if trusted else Priority.STRANGER,
         "written_at": notes.written_at(message, tx.now),
-        "event": message.to_json() if state in ("received", "pending_settlement") else None,
+        "event": message.to_json() if state in ("received", zaps.PENDING) else None,
         "message_id": rumor and rumor.id,
     }
     being.ingress.add(
@@ -103,9 +101,9 @@ def _note_our_own(being: Being, tx: Tx, event: Event) -> str:
 
 def _judge(being: Being, tx: Tx, message: Event, channel: str) -> tuple[str, str | None]:
     """All that can be decided without the thread."""
-    if channel == "zap":
+    if channel == zaps.CHANNEL:
         fault = zaps.on_receipt(being, tx, message)
-        return ("invalid", fault) if fault else ("pending_settlement", None)
+        return ("invalid", fault) if fault else (zaps.PENDING, None)
     if message.pubkey == being.pubkey:
         return _note_our_own(being, tx, message), "our own copy"
     if message.kind == Kind.DELETION:

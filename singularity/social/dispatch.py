@@ -11,7 +11,7 @@ from singularity.nostr.pool import Pool
 from singularity.nostr.wraps import wrap
 from singularity.social import health, notes
 from singularity.social.delivery import Delivered, Flight, Undelivered
-from singularity.social.relays import home_relays
+from singularity.social.relays import all_relays, home_relays
 from singularity.social.spread import Spread
 from singularity.store import incidents
 from singularity.store.database import Tx, insert_new
@@ -71,7 +71,7 @@ class Dispatcher:
 
     def _redial_recovered_relays(self, tx: Tx) -> None:
         """Once the subscriber hears a relay again, we need not sit out our own wait."""
-        for url in health.all_relays(self._being):
+        for url in all_relays(self._being):
             if (connection := self._pool.peek(url)) and connection.closed:
                 recovered_at = incidents.last_closed_at(tx, incidents.relay_subject(url))
                 if recovered_at != self._recovered_at.get(url):
@@ -115,7 +115,7 @@ class Dispatcher:
 
     def _is_our_outage(self, tx: Tx, item: OutboxItem) -> bool:
         """A stranger may list relays that will never answer. That must not keep an item forever."""
-        ours = not set(self._relays_for(item)).isdisjoint(health.all_relays(self._being))
+        ours = not set(self._relays_for(item)).isdisjoint(all_relays(self._being))
         return ours or health.is_cut_off(self._being, tx)
 
     def _can_sign_again(self, tx: Tx, item: OutboxItem, event: Event) -> bool:

@@ -1,14 +1,10 @@
 """Relay incidents: which relays the being cannot hear, and when the operator should know."""
 
 from singularity.being import Being
-from singularity.social.relays import home_relays
+from singularity.social.relays import all_relays, home_relays
 from singularity.store import alerts, incidents
 from singularity.store.database import Tx
 from singularity.store.incidents import PRIVATE_MESSAGES, relay_subject, watch_subject
-
-
-def all_relays(being: Being) -> list[str]:
-    return [*home_relays(being), *filter(None, [being.settings.buzz_relay])]
 
 
 def report_relay(being: Being, tx: Tx, url: str, trouble: str | None) -> None:

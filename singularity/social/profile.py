@@ -11,8 +11,7 @@ from singularity.money.income import lightning_address
 from singularity.nostr.events import Event, Kind, Tags, newest, sign
 from singularity.nostr.pool import Pool
 from singularity.social.authors import MAX_RELAYS, lists_filter, profile_fields
-from singularity.social.health import all_relays
-from singularity.social.relays import home_relays
+from singularity.social.relays import all_relays, home_relays
 from singularity.store import facts
 
 _FACT = "profile check"

@@ -137,7 +137,7 @@ def _make_room(being: Being, tx: Tx, message: Event) -> bool:
     text = (
         "So many strangers' messages wait that new ones are refused. `singularity queue` shows why they wait."
     )
-    tx.once("told of a full queue", lambda: alerts.add(tx, f"queue full on day {int(tx.now // 86400)}", text))
+    tx.once("told of a full queue", lambda: alerts.add_daily(tx, "queue full", text))
     known = tx.scalar(_ANSWERED_BEFORE, who=message.pubkey) or allowance.has_paid(tx, message.pubkey)
     if evicted := known and tx.first(_A_WAITING_NEWCOMER):
         tx.run(_EVICT, item=evicted.id, updated_at=tx.now)

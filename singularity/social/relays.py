@@ -18,6 +18,10 @@ def home_relays(being: Being) -> list[str]:
     return list(being.settings.relays) or [f"ws://127.0.0.1:{embedded_port(being.home)}"]
 
 
+def all_relays(being: Being) -> list[str]:
+    return [*home_relays(being), *filter(None, [being.settings.buzz_relay])]
+
+
 def embedded_port(home: Home) -> int:
     """Chosen by whoever asks first, and then kept, so that other clients can be pointed at it."""
     path = home.relay_port_file

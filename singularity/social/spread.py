@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from singularity.being import Being
 from singularity.nostr.events import Event
 from singularity.nostr.pool import Pool
-from singularity.social import authors, health
+from singularity.social import authors
 from singularity.social.delivery import Flight
-from singularity.social.relays import home_relays
+from singularity.social.relays import all_relays, home_relays
 from singularity.store.queues import OutboxItem
 from singularity.system.backoff import doubling
 
@@ -82,7 +82,7 @@ class Spread:
     def _send_to_read_relays(self, event: Event, recipient: str) -> None:
         with self._being.store.read() as tx:
             listed = authors.read_author(tx, recipient).read_relays
-        if relays := [url for url in listed if url not in health.all_relays(self._being)]:
+        if relays := [url for url in listed if url not in all_relays(self._being)]:
             self._copies.append(_Copy(event, recipient, self._launch(event, recipient, relays)))
 
     def _launch(self, event: Event, recipient: str | None, relays: list[str]) -> Flight:

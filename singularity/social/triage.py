@@ -12,8 +12,8 @@ from singularity.social.mutes import is_deleted, is_muted
 from singularity.store.database import Tx
 from singularity.store.queues import InboxItem
 from singularity.store.schema.messages import inbox
+from singularity.system.spans import DAY_SECS
 
-_DAY_SECS = 86400
 _REPLIES_IN_THREAD = select(func.count()).where(
     inbox.c.author == bindparam("to"),
     inbox.c.state == "replied",
@@ -51,7 +51,7 @@ def _reason_to_skip(being: Being, tx: Tx, item: InboxItem, message: Event) -> st
 def _has_gone_on_too_long(being: Being, tx: Tx, item: InboxItem) -> bool:
     settings = being.settings
     # A private chat is one endless thread, so there the count starts afresh after a day.
-    since = tx.now - _DAY_SECS if item.kind == "private" else 0
+    since = tx.now - DAY_SECS if item.kind == "private" else 0
     replies: int = tx.scalar(_REPLIES_IN_THREAD, to=item.author, within=item.thread, since=since)
     if replies < min(settings.thread_replies, settings.thread_replies_to_bots):
         return False

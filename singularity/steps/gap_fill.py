@@ -8,9 +8,8 @@ from singularity.being import Being
 from singularity.nostr.connection import RelayError
 from singularity.nostr.pool import Pool
 from singularity.social import buzz
-from singularity.social.health import all_relays
 from singularity.social.intake import Intake
-from singularity.social.relays import open_pool
+from singularity.social.relays import all_relays, open_pool
 from singularity.social.watches import catch_up, public_watches
 from singularity.steps.rest import EVERY_CYCLE, Rest, watch_for_payer
 from singularity.store import incidents

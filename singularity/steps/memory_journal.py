@@ -5,6 +5,7 @@ import logging
 from singularity.being import Being
 from singularity.memory import days
 from singularity.steps.rest import Rest
+from singularity.system.spans import DAY_SECS
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +14,6 @@ def run(being: Being) -> Rest:
     days.write_new_entries(being)
     if moved := days.archive(being):
         log.info("day files archived: %d", moved)
-    until_midnight_secs = days.DAY_SECS - being.store.clock() % days.DAY_SECS
+    until_midnight_secs = DAY_SECS - being.store.clock() % days.DAY_SECS
     # Not state.json, which a skip that cost nothing leaves as it was.
     return Rest(until_midnight_secs, watching=[being.home.activity_jsonl])

@@ -4,6 +4,7 @@ import logging
 
 from singularity.store.database import Tx, insert_new
 from singularity.store.schema.core import alerts
+from singularity.system.spans import DAY_SECS
 
 log = logging.getLogger(__name__)
 
@@ -12,3 +13,8 @@ def add(tx: Tx, trouble: str, text: str) -> None:
     """`trouble` names this one occurrence: however often it is added, it is told once."""
     if tx.run(insert_new(alerts), trouble=trouble, text=text, at=tx.now):
         tx.after_commit(lambda: log.warning("alert: %s", text))
+
+
+def add_daily(tx: Tx, trouble: str, text: str) -> None:
+    """For a trouble that may strike many times: it is told once a day."""
+    add(tx, f"{trouble} on day {int(tx.now // DAY_SECS)}", text)

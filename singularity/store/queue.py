@@ -108,7 +108,7 @@ class LeasedQueue(Generic[T]):
             text = (
                 f"The {self.table.name} gave up on an item. `singularity queue` shows it and tries it again."
             )
-            alerts.add(tx, f"{self.table.name} {rules.dead} on day {int(tx.now // 86400)}", text)
+            alerts.add_daily(tx, f"{self.table.name} {rules.dead}", text)
             return rules.dead
         if wait_secs is None:
             wait_secs = doubling(rules.backoff_secs, rules.backoff_cap_secs, item.attempts)

@@ -18,6 +18,7 @@ from singularity.store.schema.core import alerts
 from singularity.store.schema.messages import outbox
 from singularity.system.decimals import minus
 from singularity.system.run_with_timeout import TIMED_OUT
+from singularity.system.spans import DAY_SECS
 from singularity.views import runway
 from singularity.views.display import ago, counted, moment, reworded
 from singularity.views.mirror import budget_json
@@ -25,7 +26,6 @@ from singularity.views.processes import Process, has_thinker, read_processes, wa
 from singularity.views.queues import Queue, Queues
 from singularity.views.relays import Relay, read_relays
 
-DAY_SECS = 86400
 WINDOW_DAYS = {"day": 1, "week": 7, "month": 30}
 
 _NEWEST_ALERTS = select(alerts.c.at, alerts.c.text).order_by(alerts.c.id.desc()).limit(bindparam("most"))

@@ -13,10 +13,9 @@ import requests
 from singularity.nostr.events import Kind, unsigned
 from singularity.nostr.keys import Keys
 from singularity.nostr.wraps import wrap
-from singularity.social.admission import admit
 from singularity.store.schema.runway import runway_history
 from singularity.views.dashboard.history import WINDOWS
-from tests.support.beings import make_being, mention
+from tests.support.beings import make_being, mention, take_in
 from tests.support.bulk import fill_ledger, fill_messages
 from tests.support.showcase import RELAYS, SETTINGS, decide, seeming_alive, serving
 from tests.support.tree import run
@@ -34,7 +33,7 @@ def fill(being):
     author = Keys.generate()
     with being.store.write() as tx:
         rumor = unsigned(author.pubkey, Kind.PRIVATE_MESSAGE, "hush", [["p", being.pubkey]], tx.now)
-        admit(being, tx, wrap(author, rumor, being.pubkey, tx.now), RELAYS[0], rumor, enrich=False)
+        take_in(being, tx, wrap(author, rumor, being.pubkey, tx.now), RELAYS[0], rumor)
         about = {
             "kind": "public",
             "scope": "public",

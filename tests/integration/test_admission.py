@@ -5,12 +5,11 @@ import pytest
 from singularity.nostr.events import Kind, sign
 from singularity.nostr.keys import Keys, npub
 from singularity.processes.worker import Worker
-from singularity.social.admission import admit
 from singularity.social.authors import learn
 from singularity.social.notes import NOTICE_TAG, keep
 from singularity.store.pruning import prune
 from singularity.store.schema.messages import inbox, ingress, notes, tombstones
-from tests.support.beings import Clock, drain, life_of, make_being, mention, outgoing, rows
+from tests.support.beings import Clock, drain, life_of, make_being, mention, outgoing, rows, take_in
 from tests.support.nowhere import DEAD_RELAY
 
 ALICE, BOB = Keys.generate(), Keys.generate()
@@ -30,7 +29,7 @@ def being(tmp_path, model, clock):
 
 def arrive(being, event, relay=DEAD_RELAY):
     with being.store.write() as tx:
-        return admit(being, tx, event, relay, enrich=False)
+        return take_in(being, tx, event, relay)
 
 
 def say(being, author, text="hi", tags=(), kind=Kind.NOTE, age_secs=0):

@@ -14,7 +14,6 @@ from singularity.nostr.wraps import wrap
 from singularity.processes import worker as worker_module
 from singularity.processes.worker import Worker
 from singularity.social import authors, notes
-from singularity.social.admission import admit
 from singularity.store.schema.messages import inbox
 from singularity.system.errors import UserError
 from tests.support.beings import (
@@ -27,6 +26,7 @@ from tests.support.beings import (
     outgoing,
     reopen,
     rows,
+    take_in,
 )
 from tests.support.model import Raw, completion, last_message, reply
 from tests.support.nowhere import DEAD_RELAY
@@ -38,7 +38,7 @@ def whisper(being, text):
     keys, now = being.chat_keys, being.store.clock()
     rumor = unsigned(keys.pubkey, Kind.PRIVATE_MESSAGE, text, [["p", being.pubkey]], now)
     with being.store.write() as tx:
-        admit(being, tx, wrap(keys, rumor, being.pubkey, now), DEAD_RELAY, rumor, enrich=False)
+        take_in(being, tx, wrap(keys, rumor, being.pubkey, now), DEAD_RELAY, rumor)
 
 
 def only_item(being):

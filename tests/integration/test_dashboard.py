@@ -17,13 +17,12 @@ from singularity.nostr.keys import Keys
 from singularity.nostr.wraps import wrap
 from singularity.processes.worker import Worker
 from singularity.social import health
-from singularity.social.admission import admit
 from singularity.store import incidents
 from singularity.views.dashboard.decisions import recent_decisions
 from singularity.views.dashboard.history import WINDOWS, read_history
 from singularity.views.dashboard.server import make_app
 from singularity.views.status import read_status
-from tests.support.beings import Clock, make_being, mention, reopen, write_settings
+from tests.support.beings import Clock, make_being, mention, reopen, take_in, write_settings
 from tests.support.economy import DAY, book_call, credit, set_btc_usd, spend
 from tests.support.model import Raw
 from tests.support.showcase import RELAYS, SETTINGS, decide, seeming_alive
@@ -117,7 +116,7 @@ def test_nothing_of_a_private_conversation_is_served(being, kind):
             return mention(being, f"hush {number}", author, [["h", "hush-channel"]], kind)
         with being.store.write() as tx:
             rumor = unsigned(author.pubkey, kind, f"hush {number}", [["p", being.pubkey]], tx.now)
-            admit(being, tx, wrap(author, rumor, being.pubkey, tx.now), RELAYS[0], rumor, enrich=False)
+            take_in(being, tx, wrap(author, rumor, being.pubkey, tx.now), RELAYS[0], rumor)
         return rumor
 
     events = [arrive(number) for number in range(3)]

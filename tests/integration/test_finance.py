@@ -10,12 +10,13 @@ from mcp import Client, StdioServerParameters
 
 from singularity.clients.errors import ServiceError
 from singularity.money import finance
-from singularity.money.finance import DAY_SECS, Forbidden
+from singularity.money.finance import Forbidden
 from singularity.money.wallet.abandoning import write_off
 from singularity.money.wallet.opening import open_wallet
 from singularity.nostr.events import Event
 from singularity.nostr.keys import Keys, npub
 from singularity.system.errors import UserError
+from singularity.system.spans import DAY_SECS
 from tests.support.beings import Clock, reopen
 from tests.support.cocod import FakeCocod
 from tests.support.invoices import make_invoice

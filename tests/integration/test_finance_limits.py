@@ -8,13 +8,13 @@ import pytest
 from singularity.cashu.bolt11 import Invoice
 from singularity.clients.lnurl import LightningAddress
 from singularity.money import finance
-from singularity.money.finance import DAY_SECS
 from singularity.money.wallet import builtin
 from singularity.money.wallet.desk import Desk
 from singularity.money.wallet.interface import CannotAfford, Kind, Purpose
 from singularity.money.wallet.opening import open_wallet
 from singularity.money.wallet.records import find_operations
 from singularity.system.errors import UserError
+from singularity.system.spans import DAY_SECS
 from tests.support import memory_mint
 from tests.support.beings import Clock
 from tests.support.memory_mint import MemoryMint

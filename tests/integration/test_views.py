@@ -17,7 +17,7 @@ from singularity.nostr.events import Kind, sign, unsigned
 from singularity.nostr.keys import Keys
 from singularity.nostr.wraps import wrap
 from singularity.social import health
-from singularity.social.admission import admit, refuse
+from singularity.social.admission import refuse
 from singularity.social.relays import home_relays
 from singularity.store import alerts, heartbeats, incidents
 from singularity.store.heartbeats import Cycle, StepResult
@@ -27,7 +27,7 @@ from singularity.system.errors import UserError
 from singularity.system.pulse import Pulse, role_file
 from singularity.views.display import dollars
 from singularity.views.story import read_story
-from tests.support.beings import Clock, make_being, mention, rows, write_settings
+from tests.support.beings import Clock, make_being, mention, rows, take_in, write_settings
 from tests.support.bulk import fill_messages
 from tests.support.economy import DAY, book_call, credit, spend
 from tests.support.income import hear
@@ -277,7 +277,7 @@ def test_why_follows_a_private_message_without_quoting_it(being, clock):
     rumor = unsigned(author.pubkey, Kind.PRIVATE_MESSAGE, "hush", [["p", being.pubkey]], clock())
     gift = wrap(author, rumor, being.pubkey, clock())
     with being.store.write() as tx:
-        admit(being, tx, gift, RELAYS[0], rumor, enrich=False)
+        take_in(being, tx, gift, RELAYS[0], rumor)
     decide(being, "hush back")
     (item,), (sent,) = rows(being, inbox), rows(being, outbox, outbox.c.purpose == "reply")
     for event_id in (rumor.id, gift.id, item.reply_id, sent.event_id):
@@ -321,7 +321,7 @@ def test_why_scans_no_table_that_grows_with_the_messages(being, clock):
     author = Keys.generate()
     rumor = unsigned(author.pubkey, Kind.PRIVATE_MESSAGE, "hush", [["p", being.pubkey]], clock())
     with being.store.write() as tx:
-        admit(being, tx, wrap(author, rumor, being.pubkey, clock()), RELAYS[0], rumor, enrich=False)
+        take_in(being, tx, wrap(author, rumor, being.pubkey, clock()), RELAYS[0], rumor)
 
     def sqlite_steps():
         steps = []
@@ -344,7 +344,7 @@ def test_why_knows_what_was_refused_ignored_or_pruned(being, clock):
         refuse(being, tx, stray, RELAYS[0], "bad signature")
     assert text("why", stray.id).startswith("invalid: bad signature")
     with being.store.write() as tx:
-        admit(being, tx, stray, RELAYS[1])
+        take_in(being, tx, stray, RELAYS[1])
     assert text("why", stray.id).startswith("ignored: not_addressed")
     clock.advance(40 * DAY)
     prune(being.store, being.settings)

@@ -14,6 +14,7 @@ from singularity.nostr.keys import Keys
 from singularity.operations.layout import lay_out
 from singularity.settings.load import load_settings
 from singularity.social.admission import admit
+from singularity.social.reception import receive
 from singularity.store.schema.core import journal
 from singularity.store.schema.messages import outbox
 from tests.support.nowhere import DEAD_RELAY
@@ -61,11 +62,21 @@ def make_being(folder, clock=time.time, **settings):
     return being
 
 
+def take_in(being, tx, event, relay, rumor=None):
+    """Admit an event as the subscriber would if the relays knew nothing of its thread or author."""
+    state = admit(being, tx, event, relay, rumor)
+    if state == "received":
+        item = being.ingress.claim(tx)
+        state, reason = receive(being, tx, rumor or event, item.channel, relay)
+        being.ingress.finish(tx, item, state, reason, event=None)
+    return state
+
+
 def mention(being, text="hi", author=None, tags=(), kind=Kind.NOTE):
     """Put a mention in the inbox, as the subscriber would."""
     event = sign(author or Keys.generate(), kind, text, [["p", being.pubkey], *tags], being.store.clock())
     with being.store.write() as tx:
-        admit(being, tx, event, DEAD_RELAY, enrich=False)
+        take_in(being, tx, event, DEAD_RELAY)
     return event
 
 

@@ -2,11 +2,10 @@
 
 from singularity.inference.gateway import Gateway
 from singularity.money import credits, sats
-from singularity.social.admission import admit
 from singularity.store.schema import core
 from singularity.store.schema.messages import ingress
 from singularity.views.audit.report import audit
-from tests.support.beings import rows
+from tests.support.beings import rows, take_in
 from tests.support.nowhere import DEAD_RELAY, DEAD_URL
 from tests.support.wallets import assert_sound, in_sats, wallet_being
 
@@ -27,7 +26,7 @@ def ask(being, gateway=None):
 
 def hear(being, receipt, relay=DEAD_RELAY):
     with being.store.write() as tx:
-        admit(being, tx, receipt, relay, enrich=False)
+        take_in(being, tx, receipt, relay)
     return fate(being, receipt)
 
 

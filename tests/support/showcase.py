@@ -20,7 +20,8 @@ from singularity.money.runway import loop as runway
 from singularity.nostr.events import Kind, sign
 from singularity.nostr.keys import Keys
 from singularity.settings.load import settings_digest
-from singularity.social import authors, health, speech
+from singularity.social import authors, speech
+from singularity.social.relays import all_relays
 from singularity.social.watches import MENTIONS, cursor_mover
 from singularity.store import heartbeats
 from singularity.store.heartbeats import Cycle, StepResult
@@ -79,7 +80,7 @@ def seeming_alive(being, **pulses):
                 write_pulse(lock, pulse)
         with being.store.write() as tx:
             life.start(tx)
-            for number, url in enumerate(health.all_relays(being)):
+            for number, url in enumerate(all_relays(being)):
                 cursor_mover(url, [MENTIONS], tx.now - 3 - 5 * number)(tx)
             steps = [StepResult(name, 0, secs) for name, secs in _STEP_SECS.items()]
             heartbeats.record_cycle(tx, Cycle(tx.now - 12 - sum(_STEP_SECS.values()), tx.now - 12, steps))

@@ -6,7 +6,6 @@ from decimal import Decimal
 
 from singularity.money.btc_price import MSAT_PER_BTC
 from singularity.money.runway.rules import (
-    DAY_SECS,
     Inputs,
     Standing,
     advance,
@@ -17,6 +16,7 @@ from singularity.money.runway.rules import (
 )
 from singularity.settings.all import Settings
 from singularity.system.decimals import minus, scaled
+from singularity.system.spans import DAY_SECS
 
 HORIZON_SECS = 100 * 365 * DAY_SECS
 

@@ -12,21 +12,14 @@ from singularity.money.life import read_life
 from singularity.money.policy import LAST_POLICY_FACT, policy_in_force
 from singularity.money.runway import assets
 from singularity.money.runway.files import Snapshot, are_current, shown_days, write_policy_files
-from singularity.money.runway.rules import (
-    DAY_SECS,
-    Inputs,
-    advance,
-    daily_spend_usd,
-    margin_until,
-    measure,
-    upgrade_at,
-)
+from singularity.money.runway.rules import Inputs, advance, daily_spend_usd, margin_until, measure, upgrade_at
 from singularity.money.sats import Pocket
 from singularity.settings.all import Settings
 from singularity.store import alerts, facts
 from singularity.store.database import Tx, upsert
 from singularity.store.schema.runway import modes, runway_history
 from singularity.system.decimals import minus
+from singularity.system.spans import DAY_SECS
 
 _SNAPSHOT_FACT = "runway"
 _NEW_MODE, _PLOT = insert(modes).returning(modes.c.id), upsert(runway_history)

@@ -7,8 +7,8 @@ from singularity.money.btc_price import MSAT_PER_BTC
 from singularity.money.policy import MODES, Mode
 from singularity.settings.all import Settings
 from singularity.system.decimals import minus, scaled, total
+from singularity.system.spans import DAY_SECS
 
-DAY_SECS = 86400
 _MONTH_DAYS = 30
 _ZERO = Decimal(0)
 

@@ -14,7 +14,8 @@ from singularity.store.database import Tx
 from singularity.store.schema.core import ledger
 from singularity.store.schema.runway import runway_history
 from singularity.system.decimals import minus, total
-from singularity.views.status import DAY_SECS, Earnings, earnings_of
+from singularity.system.spans import DAY_SECS
+from singularity.views.status import Earnings, earnings_of
 
 _POINTS_PER_BAR = 4
 _RUNWAY_POINTS = 240

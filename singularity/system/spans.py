@@ -1,0 +1,3 @@
+"""Spans of time that many parts count in."""
+
+DAY_SECS = 86400
