@@ -14,6 +14,6 @@ def run(being: Being) -> Rest:
     days.write_new_entries(being)
     if moved := days.archive(being):
         log.info("day files archived: %d", moved)
-    until_midnight_secs = DAY_SECS - being.store.clock() % days.DAY_SECS
+    until_midnight_secs = DAY_SECS - being.store.clock() % DAY_SECS
     # Not state.json, which a skip that cost nothing leaves as it was.
     return Rest(until_midnight_secs, watching=[being.home.activity_jsonl])

@@ -149,7 +149,7 @@ def test_day_files_older_than_a_week_are_archived_and_none_is_overwritten(being,
     }
     late = put(being, f"{private}/2031-01-02.md", "private")
     assert days.archive(being) == 0  # conversations' folders are visited once a day
-    clock.advance(days.DAY_SECS)
+    clock.advance(86400)
     assert (days.archive(being), late.exists()) == (2, False)
 
 
