@@ -18,7 +18,8 @@ def analyze(*arguments):
 @pytest.fixture
 def unit(tmp_path):
     """An instance of the template, pointed at this installation."""
-    text = (DEPLOY / "singularity@.service").read_text().replace("/opt/singularity/bin", str(commands_dir()))
+    (tmp_path / "bin").symlink_to(commands_dir())  # whose own path may hold a space
+    text = (DEPLOY / "singularity@.service").read_text().replace("/opt/singularity", str(tmp_path))
     (tmp_path / "singularity@borg.service").write_text(text)
     return tmp_path / "singularity@borg.service"
 

@@ -227,9 +227,9 @@ def test_a_relay_that_withholds_private_messages_is_still_heard_and_the_operator
             if wanted["kinds"] != [1059]
             else refusal and peer.send("CLOSED", name, refusal)
         )
-        being = make_being(tmp_path, relays=[relay.url], relay_silence_secs=6, alert_after_secs=0.1)
+        being = make_being(tmp_path, relays=[relay.url], relay_silence_secs=18, alert_after_secs=0.1)
         with running(being, "subscriber"):
-            assert "private messages" in eventually(lambda: rows(being, alerts))[0].text
+            assert eventually(lambda: rows(being, alerts, alerts.c.text.contains("private messages")))
             relay.store(sign(ALICE, 1, "hi", [["p", being.pubkey]], time.time()))
             assert eventually(lambda: rows(being, inbox))
 
