@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def run(being: Being) -> Rest:
     with being.store.read() as tx:  # a relay known to be down is caught up with when it is back
         relays = [url for url in all_relays(being) if not incidents.current(tx, incidents.relay_subject(url))]
-    payer_waits = watch_for_payer(being)
+    payer_waits = watch_for_payer(being.home)
     with ThreadPoolExecutor() as threads, closing(Intake(being)) as intake, open_pool(being) as pool:
         polls = {threads.submit(_poll, being, pool, intake, url): url for url in relays}
         while intake.ingest_batch() or wait(polls, 0.05).not_done:

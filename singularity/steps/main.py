@@ -7,7 +7,7 @@ import sys
 
 from singularity.clients.errors import ServiceError
 from singularity.home import Home
-from singularity.steps.rest import resting_after
+from singularity.steps.rest import run_then_rest
 from singularity.system.errors import UserError
 from singularity.system.startup import begin_program
 from singularity.system.text import printable
@@ -32,8 +32,8 @@ def run_step(name: str) -> None:
     home = Home.find()
     with open_being(home, create=True) as being:
         if being.born_as:  # until then there is nothing to look after
-            with mirroring(being), resting_after(home, name) as rests:
-                rests.append(step(being))
+            with mirroring(being):
+                run_then_rest(home, name, lambda: step(being))
 
 
 def main() -> None:

@@ -7,16 +7,12 @@ Python only once the span is over, a watched path has changed, or the file is go
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from singularity.home import Home
-
-if TYPE_CHECKING:
-    from singularity.being import Being
 
 _FILE_CLOCK_LAG_SECS = 0.02  # file times come from a coarser clock
 
@@ -34,26 +30,23 @@ EVERY_CYCLE = Rest(0)
 UNTIL_RECONFIGURED = Rest(86400)  # the settings are always watched
 
 
-def watch_for_payer(being: "Being") -> Callable[[], bool]:
+def watch_for_payer(home: Home) -> Callable[[], bool]:
     """For a long step: tells when a zap has ended the claim step's rest, and so when to give way."""
-    claim_rest = being.home.rests_dir / "claim"
+    claim_rest = home.rests_dir / "claim"
     was_resting = claim_rest.exists()
     return lambda: was_resting and not claim_rest.exists()
 
 
-@contextmanager
-def resting_after(home: Home, step: str) -> Iterator[list[Rest]]:
-    """Run a step in the block, and append its rest. The rest counts from before the block, so that
-    nothing which happens meanwhile is slept through."""
+def run_then_rest(home: Home, step: str, work: Callable[[], Rest]) -> None:
+    """The rest counts from before the work, so that nothing which happens meanwhile is slept through."""
     path = home.rests_dir / step
     path.parent.mkdir(mode=0o700, exist_ok=True)
     began = time.time() - _FILE_CLOCK_LAG_SECS
     path.write_text("0 0\n")
-    rests: list[Rest] = []
-    yield rests
-    watched = (home.settings_file.parent, *rests[0].watching)
-    ignored = (f"!{pattern}" for pattern in rests[0].ignoring)
-    lines = (f"{int(began)} {int(began + rests[0].secs)}", *map(str, watched), *ignored)
+    rest = work()
+    watched = (home.settings_file.parent, *rest.watching)
+    ignored = (f"!{pattern}" for pattern in rest.ignoring)
+    lines = (f"{int(began)} {int(began + rest.secs)}", *map(str, watched), *ignored)
     # If the file is gone, someone has made the step due again while it ran.
     with suppress(FileNotFoundError), path.open("r+", encoding="utf-8") as file:
         file.write("\n".join(lines) + "\n")

@@ -31,7 +31,7 @@ def _warm(being: Being) -> Rest:
     from singularity.memory import warming
 
     embedder, deadline = Embedder(being), time.monotonic() + _WORK_SECS
-    payer_waits = watch_for_payer(being)
+    payer_waits = watch_for_payer(being.home)
     rest, after_id = UNTIL_RECONFIGURED, 0  # a changed page makes this step due
     while batch := warming.next_batch(being, after_id):
         with being.store.read() as tx:

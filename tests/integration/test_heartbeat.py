@@ -9,7 +9,7 @@ import pytest
 
 from singularity.processes.heartbeat import run_cycle
 from singularity.processes.worker import Worker
-from singularity.steps.rest import Rest, resting_after
+from singularity.steps.rest import Rest, run_then_rest
 from singularity.store.schema.core import calls
 from singularity.system.children import commands_dir, scrubbed_environment
 from tests.support.beings import Clock, drain, life_of, make_being, rows
@@ -136,8 +136,7 @@ def test_a_resting_step_starts_no_python_until_something_it_watches_changes(tmp_
         )
 
     def rest(secs):
-        with resting_after(being.home, "imaginary") as rests:
-            rests.append(Rest(secs, [watched]))
+        run_then_rest(being.home, "imaginary", lambda: Rest(secs, [watched]))
 
     eventually(lambda: time.time() - watched.stat().st_ctime > 0.1)
     rest(3600)
