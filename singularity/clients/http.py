@@ -16,10 +16,7 @@ import msgspec
 import requests
 import urllib3
 
-from singularity.clients.errors import BadAnswer as BadAnswer
-from singularity.clients.errors import NoAnswer as NoAnswer
-from singularity.clients.errors import ServiceError as ServiceError
-from singularity.clients.errors import Unreachable as Unreachable
+from singularity.clients.errors import BadAnswer, NoAnswer, Unreachable
 from singularity.system.addresses import is_loopback
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024

@@ -132,10 +132,14 @@ def _carried(tx: Tx, last_free: Any) -> Tally:
     return Tally(0, scaled(last.cost_usd, DAY_SECS, Decimal(tx.now - last.at)))
 
 
+def was_answered(tx: Tx, author: str) -> bool:
+    return tx.first(_REPLIED, who=author) is not None
+
+
 def asker_of(tx: Tx, item: InboxItem, life: Life) -> Asker:
     last = tx.first(_THEIR_LAST, who=item.author, **_day(tx))
     known_since = last and last.known_since
-    if known_since is None and tx.first(_REPLIED, who=item.author):
+    if known_since is None and was_answered(tx, item.author):
         known_since = last.at if last else 0  # with no thought today, the answer is older than a day
     so_far = last.author_replies_before + last.counted if last else 0
     yesterday = tx.now - DAY_SECS

@@ -1,6 +1,5 @@
 """What becomes of an authentic event: recorded once in ingress, then ignored, enriched or queued."""
 
-import logging
 from typing import Any
 
 from sqlalchemy import bindparam, select, update
@@ -26,8 +25,6 @@ _BURIED = select(tombstones.c.state).where(
     tombstones.c.source_id == bindparam("source"), tombstones.c.channel == bindparam("on")
 )
 _SIGHTED = update(ingress).where(ingress.c.id == bindparam("row"))
-
-log = logging.getLogger(__name__)
 
 
 def admit(being: Being, tx: Tx, event: Event, relay: str, rumor: Event | None = None) -> str:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from sqlalchemy import bindparam, func, select, update
 
 from singularity.being import Being
-from singularity.money import credits
+from singularity.money import credits, free_use
 from singularity.money.life import read_life
 from singularity.nostr.events import Event, Kind
 from singularity.nostr.keys import parse_pubkey
@@ -27,9 +27,6 @@ _WAITS = (inbox.c.state.in_(["new", "awaiting_payment"]), inbox.c.priority == in
 _WAITING = select(
     select(func.count()).where(*_WAITS).scalar_subquery()
     + select(func.count()).where(ingress.c.state == "received").scalar_subquery()
-)
-_ANSWERED_BEFORE = (
-    select(inbox.c.id).where(inbox.c.author == bindparam("who"), inbox.c.state == "replied").limit(1)
 )
 _IS_NEWCOMER = (
     ~select(_earlier.c.id).where(_earlier.c.author == inbox.c.author, _earlier.c.state == "replied").exists()
@@ -138,7 +135,7 @@ def _make_room(being: Being, tx: Tx, message: Event) -> bool:
         "So many strangers' messages wait that new ones are refused. `singularity queue` shows why they wait."
     )
     tx.once("told of a full queue", lambda: alerts.add_daily(tx, "queue full", text))
-    known = tx.scalar(_ANSWERED_BEFORE, who=message.pubkey) or allowance.has_paid(tx, message.pubkey)
+    known = free_use.was_answered(tx, message.pubkey) or allowance.has_paid(tx, message.pubkey)
     if evicted := known and tx.first(_A_WAITING_NEWCOMER):
         tx.run(_EVICT, item=evicted.id, updated_at=tx.now)
         about = {"event": evicted.message_id, "author": evicted.author, "scope": evicted.scope}
