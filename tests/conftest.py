@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.beings import Clock
 from tests.support.model import ScriptedModel
 from tests.support.relays import SdkRelay
 
@@ -13,6 +14,11 @@ settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith("SINGULARITY_")]:
     del os.environ[name]  # the developer's own being is none of the tests' business
+
+
+@pytest.fixture
+def clock():
+    return Clock()
 
 
 @pytest.fixture

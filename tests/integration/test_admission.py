@@ -9,16 +9,11 @@ from singularity.social.authors import learn
 from singularity.social.notes import NOTICE_TAG, keep
 from singularity.store.pruning import prune
 from singularity.store.schema.messages import inbox, ingress, notes, tombstones
-from tests.support.beings import Clock, drain, life_of, make_being, mention, outgoing, rows, take_in
+from tests.support.beings import drain, life_of, make_being, mention, outgoing, rows, take_in
 from tests.support.nowhere import DEAD_RELAY
 
 ALICE, BOB = Keys.generate(), Keys.generate()
 DAY = 86400
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from singularity.store.schema.core import alerts, calls, ledger
 from singularity.store.schema.messages import inbox
 from singularity.system.errors import UserError
 from tests.support.beings import (
-    Clock,
     drain,
     journal_of,
     life_of,
@@ -25,11 +24,6 @@ from tests.support.model import Raw, completion, echo, reply
 from tests.support.nowhere import DEAD_URL
 
 NO_CREDIT = Raw(402, {"error": {"message": "Insufficient credits"}})
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from singularity.steps import runway as runway_step
 from singularity.store.schema.core import alerts
 from singularity.store.schema.runway import modes
 from singularity.views import runway as view
-from tests.support.beings import Clock, journal_of, make_being, reopen, rows, write_settings
+from tests.support.beings import journal_of, make_being, reopen, rows, write_settings
 from tests.support.economy import (
     DAY,
     HOUR,
@@ -43,11 +43,6 @@ KEYS = (
     *("mode", "heartbeat_secs", "model", "conversation_depth", "journal_budget_chars", "slots"),
     *("warm_embeddings", "free_replies_per_day", "free_replies_total_per_day", "free_spend_percent"),
 )
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from singularity.money import btc_price, sats
 from singularity.money.btc_price import Price
 from singularity.money.sats import Movement, Pocket, Pool, Reason
 from singularity.system.decimals import total
-from tests.support.beings import Clock, life_of, make_being
+from tests.support.beings import life_of, make_being
 from tests.support.json_service import LOSE_REQUEST
 from tests.support.price_feed import FakePriceFeed
 
@@ -21,11 +21,6 @@ IN, OUT = (Pocket.OUTSIDE, Pocket.WALLET), (Pocket.WALLET, Pocket.OUTSIDE)
 def feed():
     with FakePriceFeed("100000") as fake:
         yield fake
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

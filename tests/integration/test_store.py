@@ -21,12 +21,7 @@ from singularity.store.schema.base import metadata
 from singularity.store.schema.core import alerts, ledger
 from singularity.store.schema.messages import inbox
 from singularity.system.decimals import total
-from tests.support.beings import Clock, life_of, make_being, mention, reopen, rows
-
-
-@pytest.fixture
-def clock():
-    return Clock()
+from tests.support.beings import life_of, make_being, mention, reopen, rows
 
 
 @pytest.fixture

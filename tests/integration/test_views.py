@@ -27,7 +27,7 @@ from singularity.system.errors import UserError
 from singularity.system.pulse import Pulse, role_file
 from singularity.views.display import dollars
 from singularity.views.story import read_story
-from tests.support.beings import Clock, make_being, mention, rows, take_in, write_settings
+from tests.support.beings import make_being, mention, rows, take_in, write_settings
 from tests.support.bulk import fill_messages
 from tests.support.economy import DAY, book_call, credit, spend
 from tests.support.income import hear
@@ -39,11 +39,6 @@ from tests.support.wallets import wallet_being
 app = typer.Typer()
 for command in (look.status, look.why, look.queue):
     app.command()(command)
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture
